@@ -1,0 +1,22 @@
+// The compiler's one entry point.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "runtime/program.h"
+
+namespace castiron {
+
+struct CompileOptions {
+  /// "cpu" for this machine's processor, or a GPU architecture such as "sm_90".
+  std::string target = "cpu";
+  /// Use only what every GPU has, even where the target has a tuned path.
+  bool portable = false;
+  bool allow_tf32 = false;
+};
+
+/// Compiles `torch.export`'s JSON. The result does not depend on the values of the weights.
+Program compile(std::string_view graph_json, const CompileOptions& options);
+
+}  // namespace castiron

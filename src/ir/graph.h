@@ -1,0 +1,169 @@
+// The tensor graph: an immutable, functional DAG over a few primitives.
+//
+// Values have no strides and never alias; the importer has already turned views and writes into new values.
+// Nodes are made by the functions in ir/builder.h. One that no output or write reaches is dead, and is freed.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/signature.h"
+#include "ir/scalar_op.h"
+
+namespace castiron::ir {
+
+// In the index expressions below, variable `i` is the result's coordinate along axis `i`.
+
+/// The contents of a buffer when the call begins.
+struct Source {
+  Buffer buffer;
+  bool operator==(const Source&) const = default;
+};
+
+/// The same value everywhere.
+struct Constant {
+  Scalar value;
+  bool operator==(const Constant& other) const;  // By bits: -0.0 is not 0.0.
+};
+
+/// An int64 tensor whose elements are an expression of their coordinates and the sizes.
+struct Iota {
+  Expr value;
+  bool operator==(const Iota&) const = default;
+};
+
+/// Inputs have the result's shape.
+struct Elementwise {
+  ScalarOp op;
+  bool operator==(const Elementwise&) const = default;
+};
+
+/// result[i...] = input[index...]: every view and broadcast.
+struct Reindex {
+  Shape index;
+  bool operator==(const Reindex&) const = default;
+};
+
+/// A Reindex of the first input that also reads data: variable `rank + j` is the element of input `1 + j`,
+/// an int64 tensor of the result's shape whose values are known to be in range.
+struct Gather {
+  Shape index;
+  bool operator==(const Gather&) const = default;
+};
+
+struct Concat {
+  int axis = 0;
+  bool operator==(const Concat&) const = default;
+};
+
+/// The first input, with the second written over positions `start`, `start + step`, ... of one axis.
+struct Overwrite {
+  int axis = 0;
+  Expr start;
+  Expr step;
+  bool operator==(const Overwrite&) const = default;
+};
+
+/// Reduces and removes the last axis.
+struct Reduce {
+  ReduceOp op;
+  bool operator==(const Reduce&) const = default;
+};
+
+/// a[batch, m, k] and b[batch, n, k], with an optional bias[n] of the result's dtype, give [batch, m, n].
+struct Matmul {
+  bool operator==(const Matmul&) const = default;
+};
+
+/// q[batch, queries, heads, d], k[batch, keys, kv_heads, d] and v[batch, keys, kv_heads, dv], with an optional
+/// additive bias[batch, heads, queries, keys], give [batch, queries, heads, dv]. A fully masked row gives zeros.
+struct Attention {
+  double scale = 1;
+  bool causal = false;  ///< Query `i` sees keys 0 to `i`.
+  bool operator==(const Attention&) const = default;
+};
+
+/// Its input, held in memory in row-major order. This is how a pass chooses a layout.
+struct Stored {
+  bool operator==(const Stored&) const = default;
+};
+
+using Op = std::variant<Source, Constant, Iota, Elementwise, Reindex, Gather, Concat, Overwrite, Reduce, Matmul,
+                        Attention, Stored>;
+
+struct Node;
+
+/// A shared handle to a node. Handles compare by identity.
+class Value {
+ public:
+  Value() = default;
+  /// Makes a node as given, unchecked. Prefer the builder.
+  Value(Op op, DType dtype, Shape shape, std::vector<Value> inputs);
+
+  const Node* operator->() const { return node_.get(); }
+  const Node* node() const { return node_.get(); }
+  explicit operator bool() const { return node_ != nullptr; }
+  auto operator<=>(const Value&) const = default;
+
+  DType dtype() const;
+  const Shape& shape() const;
+  int rank() const;
+  const Expr& size(int axis) const;  ///< A negative axis counts from the end.
+  const Value& input(int position) const;
+
+  /// The node's op if it is a `Kind`, or null.
+  template <class Kind>
+  const Kind* as() const;
+
+ private:
+  friend struct Node;
+  friend void set_origin(const Value& value, const std::string& origin);
+
+  std::shared_ptr<Node> node_;
+};
+
+struct Node {
+  Node(Op op, DType dtype, Shape shape, std::vector<Value> inputs);
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  ~Node();
+
+  Op op;
+  DType dtype;
+  Shape shape;
+  std::vector<Value> inputs;
+  std::string origin;  ///< The exported node that it came from. Only for reports.
+};
+
+template <class Kind>
+const Kind* Value::as() const {
+  return std::get_if<Kind>(&node_->op);
+}
+
+/// Names `value`, and the nodes behind it, where they have no origin yet.
+void set_origin(const Value& value, const std::string& origin);
+
+/// The contents of an Input, State or Weight buffer after the call.
+struct Write {
+  Buffer target;
+  Value value;
+};
+
+struct Graph {
+  std::vector<Value> outputs;
+  std::vector<Write> writes;
+};
+
+/// The live nodes, inputs before their users.
+std::vector<Value> sorted_nodes(const Graph& graph);
+
+/// Rebuilds the graph from its sources up. `rule` gets each node on its rebuilt inputs, and the node as it was,
+/// and returns the first or a replacement of the same dtype and shape.
+Graph rewrite(const Graph& graph, const std::function<Value(const Value& node, const Value& original)>& rule);
+
+std::string to_string(const Graph& graph);
+
+}  // namespace castiron::ir
