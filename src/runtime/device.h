@@ -1,0 +1,25 @@
+// Devices, for callers that do not link CUDA. A GPU's back end is loaded when one is first named.
+#pragma once
+
+#include <castiron/engine.h>
+
+#include <string>
+
+#include "runtime/tensors.h"
+
+namespace castiron {
+
+/// "sm_90", say. Throws, naming what is missing, if there is no such GPU, no driver or no CUDA back end.
+std::string cuda_architecture(int device);
+
+/// Dense memory on `device`, from its default allocator.
+Tensor empty_tensor(DLDevice device, DType dtype, std::span<const int64_t> shape);
+
+/// `tensor` itself if it is dense and on `device`, and otherwise a finished dense copy there. A GPU tensor is
+/// read in the order of the default stream.
+Tensor dense_on(DLDevice device, const Tensor& tensor);
+
+/// Waits for all work on `device`, and throws if any of it failed.
+void synchronize(DLDevice device);
+
+}  // namespace castiron

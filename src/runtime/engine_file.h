@@ -1,0 +1,33 @@
+// The engine file, described in docs/engine-format.md. Nothing here runs its code or touches its target.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/program.h"
+#include "runtime/tensors.h"
+
+namespace castiron {
+
+/// The file appears whole or not at all.
+void write_engine_file(const std::filesystem::path& path, const Program& program, const WeightSource& weights);
+
+/// A mapped engine file. Opening checks everything but the weights, each of which is checked when it is read.
+class EngineFile {
+ public:
+  explicit EngineFile(const std::filesystem::path& path);
+
+  const Program& program() const { return program_; }
+  /// The original weight, dense, in the mapping.
+  Tensor weight(const std::string& name) const;
+
+ private:
+  std::filesystem::path path_;
+  Program program_;
+};
+
+}  // namespace castiron
