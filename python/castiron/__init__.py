@@ -1,0 +1,1 @@
+"""Castiron compiles PyTorch models into engines that run without PyTorch."""
