@@ -1,0 +1,1 @@
+"""Times Castiron against the ways that PyTorch itself can run a model."""
