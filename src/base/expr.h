@@ -81,6 +81,7 @@ struct Term {
 
 // Arithmetic. Division and remainder round as Python's do. Overflow and division by zero throw Error.
 Expr to_expr(const Atom& atom);
+Expr to_expr(const Term& term);
 Expr operator+(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a, const Expr& b);
 Expr operator-(const Expr& a);
@@ -90,6 +91,8 @@ Expr ceil_div(const Expr& a, const Expr& b);
 Expr mod(const Expr& a, const Expr& b);
 Expr min(const Expr& a, const Expr& b);
 Expr max(const Expr& a, const Expr& b);
+/// Folds `(x // d) * d + x % d` back into `x`, so that a reshape and its inverse cancel.
+Expr rejoin(const Expr& expr);
 
 // Conditions are expressions that are 1 or 0: `min` is "and", `max` is "or", and `1 - c` is "not".
 Expr is_less(const Expr& a, const Expr& b);
@@ -111,6 +114,12 @@ int64_t evaluate(const Expr& expr, std::span<const int64_t> sizes);
 /// The ids of the symbols of one kind that occur in `expr`, ascending.
 std::vector<int> symbols_in(const Expr& expr, Atom::Kind kind);
 bool depends_on(const Expr& expr, int variable);
+/// Splits `expr` into `coefficient * atom + rest`, taking one factor out of each term that has it.
+struct LinearForm {
+  Expr coefficient;
+  Expr rest;
+};
+LinearForm linear_form(const Expr& expr, const Atom& atom);
 /// `c` such that `expr` is `c * variable + rest`, if neither `c` nor `rest` depends on the variable.
 std::optional<Expr> coefficient_of(const Expr& expr, int variable);
 
