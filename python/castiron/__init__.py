@@ -1,1 +1,11 @@
 """Castiron compiles PyTorch models into engines that run without PyTorch."""
+
+# PyTorch comes first, so that its OpenMP and CUDA libraries are the ones that the process shares.
+import torch as _torch  # noqa: F401
+
+from castiron._compile import compile, load
+from castiron._module import Module
+from castiron._native import Error
+from castiron._report import Report
+
+__all__ = ["Error", "Module", "Report", "compile", "load"]

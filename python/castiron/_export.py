@@ -1,0 +1,70 @@
+"""From a model to what the compiler reads. Every use of torch.export's private parts is here."""
+
+from __future__ import annotations
+
+from collections import namedtuple
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._export.serde import schema, serialize
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from castiron._native import Error
+
+
+def export(
+    model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None, dynamic_shapes: Any
+) -> ExportedProgram:
+    try:
+        with torch.no_grad():
+            return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+    except Exception as error:  # export runs the user's code, which may raise anything
+        raise Error(f"torch.export failed on {type(model).__name__}: {error}") from error
+
+
+def graph_json(program: ExportedProgram) -> str:
+    """The JSON that torch.export.save would write.
+
+    PyTorch's own entry point also pickles the weights and canonicalises a copy of the graph, which takes
+    seconds and changes nothing that we read.
+    """
+    _name_tuple_classes(program.call_spec.in_spec)
+    _name_tuple_classes(program.call_spec.out_spec)
+    serializer = serialize.GraphModuleSerializer(program.graph_signature, program.module_call_graph)
+    try:
+        serialized = schema.ExportedProgram(
+            graph_module=serializer.serialize(program.graph_module),
+            opset_version={"aten": torch._C._get_max_operator_version()},
+            range_constraints=serialize.serialize_range_constraints(program.range_constraints),
+            schema_version=schema.SchemaVersion(*schema.SCHEMA_VERSION),
+            verifiers=[verifier.dialect for verifier in program.verifiers],
+            torch_version=torch.__version__,
+            guards_code=program._guards_code,
+        )
+    except (serialize.SerializeError, NotImplementedError) as error:
+        raise Error(f"PyTorch cannot serialise the exported program: {error}") from error
+    return serialize._to_json_bytes(serialized).decode()
+
+
+def weights_of(program: ExportedProgram) -> dict[str, Tensor]:
+    """Parameters, buffers and constants by name. They share the model's memory."""
+    values = {**program.state_dict, **program.constants}
+    return {name: value.detach().resolve_neg() for name, value in values.items() if isinstance(value, Tensor)}
+
+
+def example_device(program: ExportedProgram) -> torch.device:
+    """Where the program was exported to run: a GPU if any input or weight was on one."""
+    values = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    devices = [value.device for value in reversed(values) if isinstance(value, Tensor)]  # inputs come last
+    return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
+
+
+def _name_tuple_classes(spec: pytree.TreeSpec) -> None:
+    """Export takes any named tuple, but can only serialise one whose class has been given a name."""
+    if spec.type is namedtuple and spec.context not in pytree.SUPPORTED_SERIALIZED_TYPES:
+        name = f"{spec.context.__module__}.{spec.context.__qualname__}"
+        pytree._register_namedtuple(spec.context, serialized_type_name=name)
+    for child in spec.children():
+        _name_tuple_classes(child)
