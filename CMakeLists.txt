@@ -87,7 +87,7 @@ endif()
 add_executable(castiron_cli)
 castiron_sources(castiron_cli src/cli)
 target_link_libraries(castiron_cli PRIVATE castiron_compiler CLI11::CLI11)
-target_link_options(castiron_cli PRIVATE -Wl,--allow-shlib-undefined)
+target_link_options(castiron_cli PRIVATE -Wl,--unresolved-symbols=ignore-all)
 set_target_properties(
   castiron_cli PROPERTIES
   OUTPUT_NAME castiron
@@ -110,7 +110,7 @@ if(CASTIRON_TESTS)
   add_executable(castiron_tests)
   castiron_sources(castiron_tests tests/cpp)
   target_link_libraries(castiron_tests PRIVATE castiron_compiler GTest::gtest_main)
-  target_link_options(castiron_tests PRIVATE -Wl,--allow-shlib-undefined)
+  target_link_options(castiron_tests PRIVATE -Wl,--unresolved-symbols=ignore-all)
 
   # An example sees what a user sees: the public headers and the runtime.
   file(GLOB examples CONFIGURE_DEPENDS examples/cpp/*.cpp)

@@ -1,0 +1,68 @@
+#include <castiron/engine.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <vector>
+
+#include "cli/commands.h"
+#include "cli/inputs.h"
+#include "runtime/device.h"
+#include "runtime/engine.h"
+
+namespace castiron::cli {
+namespace {
+
+constexpr int kWarmUpCalls = 3;
+
+double milliseconds_of(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace
+
+void bench_command(const CallArguments& arguments, int calls) {
+  const Engine engine = Engine::load(arguments.engine, {.device = arguments.device});
+  const DLDevice device = engine.device();
+  const Program& program = program_of(engine);
+  const std::vector<Tensor> inputs =
+      arguments.inputs.empty() ? seeded_inputs(engine) : read_inputs(engine, arguments.inputs);
+  const std::vector<DLTensor> views(inputs.begin(), inputs.end());
+
+  // Outputs are allocated once, or cudaMalloc would be most of what is timed.
+  std::vector<Tensor> outputs;
+  const OutputProvider reuse_output = [&](int index, std::span<const int64_t> shape) {
+    if (outputs.size() < program.signature.outputs.size()) {
+      outputs.push_back(empty_tensor(device, program.signature.outputs[index].dtype, shape));
+    }
+    return outputs[index].data();
+  };
+  Context context = engine.context();
+  const auto call_and_wait = [&](int count) {
+    for (int i = 0; i < count; ++i) {
+      context.run_into(views, reuse_output);
+    }
+    synchronize(device);
+  };
+
+  call_and_wait(kWarmUpCalls);
+  std::vector<double> times(calls);
+  std::ranges::generate(times, [&] { return milliseconds_of([&] { call_and_wait(1); }); });
+  std::ranges::sort(times);
+
+  fmt::print("{} ({}), {} calls\n", describe(device), program.target.architecture, calls);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    fmt::print("input {}: {} {}\n", program.signature.inputs[i].name, describe(inputs[i].dtype()),
+               describe(inputs[i].shape()));
+  }
+  fmt::print("median {:.4f} ms (fastest {:.4f}, slowest {:.4f})\n", times[times.size() / 2], times.front(),
+             times.back());
+  if (device.device_type != kDLCPU) {
+    fmt::print("back to back {:.4f} ms\n", milliseconds_of([&] { call_and_wait(calls); }) / calls);
+  }
+}
+
+}  // namespace castiron::cli

@@ -1,0 +1,30 @@
+// The subcommands. Each throws Error on failure, and then has written nothing.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace castiron::cli {
+
+struct CompileArguments {
+  std::filesystem::path archive;
+  std::filesystem::path output;
+  std::string target;  ///< Empty means the kind of device that the program was exported on.
+  bool portable = false;
+  bool allow_tf32 = false;
+};
+
+/// An engine, and what to call it with.
+struct CallArguments {
+  std::filesystem::path engine;
+  std::vector<std::string> inputs;  ///< Each is NAME=FILE, or a safetensors file of inputs by name.
+  int device = 0;
+};
+
+void compile_command(const CompileArguments& arguments);
+void run_command(const CallArguments& arguments, const std::filesystem::path& output);
+void bench_command(const CallArguments& arguments, int calls);
+void inspect_command(const std::filesystem::path& engine, bool as_json);
+
+}  // namespace castiron::cli

@@ -1,0 +1,114 @@
+#include "cli/inputs.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <filesystem>
+#include <random>
+
+#include "base/error.h"
+#include "cli/npy.h"
+#include "cli/safetensors.h"
+#include "runtime/device.h"
+#include "runtime/engine.h"
+
+namespace castiron::cli {
+namespace {
+
+Tensor read_one(const std::string& name, const std::filesystem::path& path) {
+  if (path.extension() != ".safetensors") {
+    return read_npy(path);
+  }
+  const NamedTensors tensors = read_safetensors(path);
+  if (tensors.size() == 1) {
+    return tensors.begin()->second;
+  }
+  if (!tensors.contains(name)) {
+    fail("'{}' holds {} tensors, and none is named '{}'.", path.string(), tensors.size(), name);
+  }
+  return tensors.at(name);
+}
+
+NamedTensors read_source(const std::string& source) {
+  const size_t equals = source.find('=');
+  if (equals != std::string::npos) {
+    const std::string name = source.substr(0, equals);
+    return {{name, read_one(name, source.substr(equals + 1))}};
+  }
+  if (!source.ends_with(".safetensors")) {
+    fail("'{0}' does not say which input it is. Write --input NAME={0}.", source);
+  }
+  return read_safetensors(source);
+}
+
+template <class Element, class Generator>
+void fill(const Tensor& tensor, Generator generate) {
+  std::generate_n(static_cast<Element*>(tensor.data()), count_elements(tensor.shape()), generate);
+}
+
+void fill_seeded(const Tensor& tensor, DType dtype, std::mt19937& random) {
+  std::normal_distribution<float> distribution;
+  const auto normal = [&] { return distribution(random); };
+  const auto one = [] { return 1; };
+  switch (dtype) {
+    case DType::Bool:
+    case DType::UInt8:
+    case DType::Int8: return fill<uint8_t>(tensor, one);
+    case DType::Int16: return fill<int16_t>(tensor, one);
+    case DType::Int32: return fill<int32_t>(tensor, one);
+    case DType::Int64: return fill<int64_t>(tensor, one);
+    case DType::Float16: return fill<_Float16>(tensor, [&] { return static_cast<_Float16>(normal()); });
+    case DType::BFloat16:
+      return fill<uint16_t>(tensor, [&] { return std::bit_cast<uint32_t>(normal()) >> 16; });
+    case DType::Float32: return fill<float>(tensor, normal);
+    case DType::Float64: return fill<double>(tensor, normal);
+  }
+}
+
+}  // namespace
+
+std::vector<Tensor> read_inputs(const Engine& engine, const std::vector<std::string>& sources) {
+  const std::vector<std::string> names = engine.input_names();
+  NamedTensors given;
+  for (const std::string& source : sources) {
+    for (const auto& [name, tensor] : read_source(source)) {
+      if (std::ranges::find(names, name) == names.end()) {
+        fail("this engine has no input '{}'. Its inputs are: {}.", name, fmt::join(names, ", "));
+      }
+      if (!given.emplace(name, tensor).second) {
+        fail("input '{}' was given twice.", name);
+      }
+    }
+  }
+
+  std::vector<Tensor> inputs;
+  for (const std::string& name : names) {
+    if (!given.contains(name)) {
+      fail("input '{0}' is missing. Add --input {0}=FILE.", name);
+    }
+    inputs.push_back(dense_on(engine.device(), given.at(name)));
+  }
+  return inputs;
+}
+
+std::vector<Tensor> seeded_inputs(const Engine& engine) {
+  const Signature& signature = program_of(engine).signature;
+  std::vector<int64_t> example_sizes(signature.symbols.size());
+  std::ranges::transform(signature.symbols, example_sizes.begin(), &SizeSymbol::example);
+
+  std::mt19937 random(0);
+  std::vector<Tensor> inputs;
+  for (const InputSpec& input : signature.inputs) {
+    std::vector<int64_t> shape(input.shape.size());
+    std::ranges::transform(input.shape, shape.begin(),
+                           [&](const Expr& size) { return evaluate(size, example_sizes); });
+    const Tensor tensor = empty_tensor(kHost, input.dtype, shape);
+    fill_seeded(tensor, input.dtype, random);
+    inputs.push_back(dense_on(engine.device(), tensor));
+  }
+  return inputs;
+}
+
+}  // namespace castiron::cli
