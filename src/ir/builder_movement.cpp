@@ -1,0 +1,161 @@
+// Ops that move elements without computing on them.
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "ir/builder.h"
+#include "ir/index_analysis.h"
+
+namespace castiron::ir {
+
+Value reindex(const Value& x, Shape shape, const Shape& index) {
+  CASTIRON_ASSERT(std::ssize(index) == x.rank());
+  if (element_count(shape) == 0) {
+    return constant(0.0, x.dtype(), std::move(shape));
+  }
+  if (const auto* uniform = x.as<Constant>()) {
+    return constant(uniform->value, x.dtype(), std::move(shape));
+  }
+  if (const auto* counter = x.as<Iota>()) {
+    return iota(substitute_variables(counter->value, index), std::move(shape));
+  }
+  if (const auto* inner = x.as<Reindex>()) {
+    return reindex(x.input(0), std::move(shape), substitute_variables(inner->index, index));
+  }
+  if (shape == x.shape() && index == coordinates_of(shape)) {
+    return x;
+  }
+  return {Reindex{index}, x.dtype(), std::move(shape), {x}};
+}
+
+Value reshape(const Value& x, const Shape& shape) {
+  return reindex(x, shape, unflatten(flatten(coordinates_of(shape), shape), x.shape()));
+}
+
+Value permute(const Value& x, const std::vector<int>& order) {
+  CASTIRON_ASSERT(std::ssize(order) == x.rank());
+  Shape shape;
+  Shape index(order.size());
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    shape.push_back(x.size(order[axis]));
+    index[order[axis]] = Expr::variable(axis, shape.back());
+  }
+  return reindex(x, shape, index);
+}
+
+Value transpose(const Value& x, int first, int second) {
+  std::vector<int> order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order.at(first), order.at(second));
+  return permute(x, order);
+}
+
+Value broadcast(const Value& x, const Shape& shape) {
+  if (x.shape() == shape) {
+    return x;
+  }
+  const int added_axes = static_cast<int>(shape.size()) - x.rank();
+  CASTIRON_ASSERT(added_axes >= 0);
+  Shape index;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    CASTIRON_ASSERT(x.size(axis) == 1 || x.size(axis) == shape[added_axes + axis]);
+    index.push_back(Expr::variable(added_axes + axis, x.size(axis)));
+  }
+  return reindex(x, shape, index);
+}
+
+Shape broadcast_shapes(const Shape& a, const Shape& b) {
+  if (a.size() < b.size()) {
+    return broadcast_shapes(b, a);
+  }
+  Shape shape = a;
+  for (size_t axis = 0; axis < b.size(); ++axis) {
+    Expr& size = shape[a.size() - b.size() + axis];
+    if (size == 1) {
+      size = b[axis];
+    }
+  }
+  return shape;
+}
+
+Value slice(const Value& x, int axis, const Expr& start, const Expr& length, const Expr& step) {
+  Shape shape = x.shape();
+  shape.at(axis) = length;
+  Shape index = coordinates_of(shape);
+  index[axis] = start + index[axis] * step;
+  return reindex(x, shape, index);
+}
+
+Value concat(const std::vector<Value>& parts, int axis) {
+  Shape shape = parts.at(0).shape();
+  Expr total = 0;
+  std::vector<Value> filled;
+  for (const Value& part : parts) {
+    shape.at(axis) = part.size(axis);
+    CASTIRON_ASSERT(part.shape() == shape && part.dtype() == parts[0].dtype());
+    total = total + part.size(axis);
+    if (element_count(part.shape()) != 0) {
+      filled.push_back(part);
+    }
+  }
+  shape[axis] = total;
+  if (filled.empty()) {
+    return constant(0.0, parts[0].dtype(), shape);
+  }
+  return filled.size() == 1 ? filled[0] : Value(Concat{axis}, parts[0].dtype(), shape, filled);
+}
+
+Value overwrite(const Value& base, const Value& update, int axis, const Expr& start, const Expr& step) {
+  Shape shape = base.shape();
+  shape.at(axis) = update.size(axis);
+  CASTIRON_ASSERT(update.shape() == shape && update.dtype() == base.dtype());
+  if (element_count(shape) == 0) {
+    return base;
+  }
+  if (shape == base.shape()) {
+    return update;
+  }
+  return {Overwrite{axis, start, update.size(axis) == 1 ? 1 : step}, base.dtype(), base.shape(), {base, update}};
+}
+
+Value gather(const Value& x, const Shape& shape, const std::vector<GatherIndex>& index) {
+  CASTIRON_ASSERT(std::ssize(index) == x.rank());
+  if (element_count(shape) == 0) {
+    return constant(0.0, x.dtype(), shape);
+  }
+  if (element_count(x.shape()) == 0) {
+    fail("cannot index into a tensor of shape {}, which has no elements", to_string(x.shape()));
+  }
+
+  std::vector<Value> inputs{x};
+  Shape coordinates;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (const auto* expr = std::get_if<Expr>(&index[axis])) {
+      coordinates.push_back(*expr);
+      continue;
+    }
+    const Value positions = cast(std::get<Value>(index[axis]), DType::Int64);
+    const Value checked = broadcast(elementwise(ScalarOp::CheckIndex, {positions, iota(x.size(axis))}), shape);
+    if (const std::optional<Expr> known = as_expr(checked)) {
+      coordinates.push_back(*known);
+    } else {
+      // The extent is not x.size(axis), because a variable of extent 1 would vanish, and its check with it.
+      const int id = static_cast<int>(shape.size() + inputs.size()) - 1;
+      coordinates.push_back(Expr::variable(id, max(x.size(axis), 2)));
+      inputs.push_back(checked);
+    }
+  }
+  if (inputs.size() == 1) {
+    return reindex(x, shape, coordinates);
+  }
+  return {Gather{coordinates}, x.dtype(), shape, std::move(inputs)};
+}
+
+Value stored(const Value& x) {
+  if (x.as<Source>() != nullptr || x.as<Stored>() != nullptr) {
+    return x;
+  }
+  return {Stored{}, x.dtype(), x.shape(), {x}};
+}
+
+}  // namespace castiron::ir

@@ -1,0 +1,34 @@
+// What can be told about a value from its own op and index expressions.
+#pragma once
+
+#include <optional>
+
+#include "ir/graph.h"
+
+namespace castiron::ir {
+
+/// The elements of an int64 constant or iota, as an expression of their coordinates.
+std::optional<Expr> as_expr(const Value& value);
+
+/// Whether `value` is a half type converted to float32.
+bool is_widening(const Value& value);
+
+/// False only if `value` is known to be the same all along `axis`.
+bool varies_along(const Value& value, int axis);
+
+/// A value as a strided view of `base`, were that stored in row-major order.
+struct Strided {
+  Value base;
+  Expr offset;
+  Shape strides;  ///< Zero for an axis of size 1.
+};
+std::optional<Strided> as_strided(const Value& value);
+
+/// Looks through a reshape: the value with the same elements in the same order.
+Value without_reshape(const Value& value);
+
+/// Given a `position` that maps the coordinates of `shape` one-to-one onto [0, element count), as reshapes and
+/// permutations do, the coordinates at which it equals `target`.
+std::optional<Shape> invert_position(const Expr& position, const Shape& shape, const Expr& target);
+
+}  // namespace castiron::ir
