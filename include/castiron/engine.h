@@ -23,9 +23,9 @@ namespace castiron {
 /// A cudaStream_t, where null is the legacy default stream. CPU engines ignore it.
 using Stream = void*;
 
-/// Returns `bytes` (never zero) of memory on the engine's device, aligned to 64 bytes on the CPU and 256 on a
-/// GPU, for use on `stream`. The last copy of the pointer may be dropped while work on `stream` still uses the
-/// memory, so it must be freed or reused in stream order, as cudaFree and PyTorch's allocator do.
+/// Returns `bytes` (never zero) of memory on the engine's device, aligned to 16 bytes, for use on
+/// `stream`. The last copy of the pointer may be dropped while work on `stream` still uses the memory, so
+/// it must be freed or reused in stream order, as cudaFree and PyTorch's allocator do.
 using Allocator = std::function<std::shared_ptr<void>(size_t bytes, Stream stream)>;
 
 /// Returns the memory for output `index`: dense, row-major and aligned to 16 bytes, on the engine's device.
@@ -62,7 +62,8 @@ class Context {
 
   /// The same with inputs in the order of `Engine::input_names`, and outputs in the caller's own memory.
   /// `provide_output` is called once for each output, in order, after the inputs have been checked.
-  void run_into(std::span<const DLTensor> inputs, const OutputProvider& provide_output, Stream stream = nullptr);
+  void run_into(std::span<const DLTensor> inputs, const OutputProvider& provide_output,
+                Stream stream = nullptr);
 
  private:
   std::unique_ptr<ContextState> state_;

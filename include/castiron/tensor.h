@@ -15,7 +15,8 @@ constexpr uint8_t kBoolTypeCode = 6;
 /// A DLTensor that keeps its shape, strides and memory alive. Copies share the memory.
 class Tensor {
  public:
-  /// Copies the description in `view`, whose memory `owner` keeps alive. Null strides mean dense and row-major.
+  /// Copies the description in `view`, whose memory `owner` keeps alive. Null strides mean dense and
+  /// row-major.
   Tensor(const DLTensor& view, std::shared_ptr<const void> owner);
 
   /// The first element.
@@ -27,7 +28,8 @@ class Tensor {
   std::span<const int64_t> strides() const { return strides_; }
 
   /// Valid while this object lives.
-  operator DLTensor() const;  // NOLINT(google-explicit-constructor): one engine's output is the next one's input
+  operator DLTensor()
+      const;  // NOLINT(google-explicit-constructor): one engine's output is the next one's input
 
  private:
   std::shared_ptr<const void> owner_;

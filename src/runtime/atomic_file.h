@@ -7,7 +7,8 @@
 
 namespace castiron {
 
-/// Writes a file that appears whole, on `commit`, or not at all. Until then, what was at the path is untouched.
+/// Writes a file that appears whole, on `commit`, or not at all. Until then, what was at the path is
+/// untouched.
 class AtomicFile {
  public:
   explicit AtomicFile(std::filesystem::path path);

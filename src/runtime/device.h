@@ -12,6 +12,9 @@ namespace castiron {
 /// "sm_90", say. Throws, naming what is missing, if there is no such GPU, no driver or no CUDA back end.
 std::string cuda_architecture(int device);
 
+/// The C++ heap, or cudaMalloc.
+Allocator default_allocator(DLDevice device);
+
 /// Dense memory on `device`, from its default allocator.
 Tensor empty_tensor(DLDevice device, DType dtype, std::span<const int64_t> shape);
 

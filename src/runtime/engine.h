@@ -8,7 +8,8 @@
 
 namespace castiron {
 
-/// Loads the program's code, copies its weights in and prepares them. They are ready for any stream on return.
+/// Loads the program's code, copies its weights in and prepares them. They are ready for any stream on
+/// return.
 Engine make_engine(Program program, const WeightSource& weights, const EngineOptions& options = {});
 
 const Program& program_of(const Engine& engine);

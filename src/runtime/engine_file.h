@@ -1,12 +1,9 @@
 // The engine file, described in docs/engine-format.md. Nothing here runs its code or touches its target.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <span>
 #include <string>
-#include <vector>
 
 #include "runtime/program.h"
 #include "runtime/tensors.h"
@@ -14,7 +11,8 @@
 namespace castiron {
 
 /// The file appears whole or not at all.
-void write_engine_file(const std::filesystem::path& path, const Program& program, const WeightSource& weights);
+void write_engine_file(const std::filesystem::path& path, const Program& program,
+                       const WeightSource& weights);
 
 /// A mapped engine file. Opening checks everything but the weights, each of which is checked when it is read.
 class EngineFile {
@@ -26,7 +24,9 @@ class EngineFile {
   Tensor weight(const std::string& name) const;
 
  private:
-  std::filesystem::path path_;
+  struct Sections;
+
+  std::shared_ptr<const Sections> sections_;
   Program program_;
 };
 

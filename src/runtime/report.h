@@ -9,9 +9,9 @@ namespace castiron {
 
 /// {"target": {"device": "cpu" or "cuda", "architecture"},
 ///  "symbols": [{"name", "min", "max" (null if unbounded), "example"}], "guards": [text],
-///  "inputs": [{"name", "dtype", "shape": [integer or text], "written"}], "outputs": [{"name", "dtype", "shape"}],
-///  "weights": [{"name", "dtype", "shape", "written"}],
-///  "memory": {"weight_bytes", "state_bytes", "code_bytes", "example_scratch_bytes",
+///  "inputs": [{"name", "dtype", "shape": [integer or text], "written"}], "outputs": [{"name", "dtype",
+///  "shape"}], "weights": [{"name", "dtype", "shape", "written"}], "memory": {"weight_bytes", "state_bytes",
+///  "code_bytes", "example_scratch_bytes",
 ///             "largest_scratch_bytes" (null if unbounded)},
 ///  "prepare": [step], "plans": [{"condition", "steps": [step]}],
 ///  "kernels": [{"symbol", "kind", "threads", "shared_bytes", "registers", "spill_bytes"}]}

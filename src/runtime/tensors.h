@@ -17,8 +17,8 @@ namespace castiron {
 
 constexpr DLDevice kHost{kDLCPU, 0};
 
-/// Lends the weight with this name in Signature::weights, with any strides, on the host or on a GPU. Work that
-/// writes it must have finished. The runtime asks for one at a time and drops each before the next.
+/// Lends the weight with this name in Signature::weights, with any strides, on the host or on a GPU. Work
+/// that writes it must have finished. The runtime asks for one at a time and drops each before the next.
 using WeightSource = std::function<Tensor(const std::string& name)>;
 
 DLDataType to_dlpack(DType dtype);
@@ -46,6 +46,9 @@ bool is_dense(const DLTensor& tensor);
 /// The addresses from a tensor's lowest element to the end of its highest.
 std::span<std::byte> footprint(const DLTensor& tensor);
 
+/// A view of `data` that points into `shape` and `strides`. No strides mean dense.
+DLTensor borrow(const void* data, DLDevice device, DLDataType dtype, std::span<const int64_t> shape,
+                std::span<const int64_t> strides = {});
 /// A dense tensor at the start of `memory`.
 Tensor dense_tensor(std::shared_ptr<const void> memory, DLDevice device, DType dtype,
                     std::span<const int64_t> shape);

@@ -1,0 +1,17 @@
+// The original weights, by name.
+#pragma once
+
+#include <string_view>
+
+#include "base/signature.h"
+#include "runtime/tensors.h"
+
+namespace castiron {
+
+/// The position of `name` in `signature.weights`. Throws if there is none.
+size_t weight_index(const Signature& signature, std::string_view name);
+
+/// Asks `source` for a weight, checks its dtype and shape, and returns it dense on `device`.
+Tensor fetch_weight(const WeightSource& source, const WeightSpec& spec, DLDevice device);
+
+}  // namespace castiron
