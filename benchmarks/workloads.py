@@ -1,0 +1,83 @@
+"""The models that speed is measured on. Weights are seeded and random: nothing is downloaded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+Case = tuple[nn.Module, tuple[Tensor, ...]]
+
+
+class LastHiddenState(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        hidden: Tensor = self.model(*inputs).last_hidden_state
+        return hidden
+
+
+def bert(batch: int, tokens: int, half: torch.dtype) -> Case:
+    from transformers import BertConfig, BertModel
+
+    ids = torch.randint(1000, 30000, (batch, tokens))
+    mask = torch.ones_like(ids)
+    mask[:, -5:] = 0
+    return LastHiddenState(BertModel(BertConfig(), add_pooling_layer=False)).to(half), (ids, mask)
+
+
+class GatedBlock(nn.Module):
+    """fp32 norm and residual around an fp16 clamped-GLU MLP whose gate uses 0-d fp32 parameters."""
+
+    def __init__(self, width: int = 768, inner: int = 2048) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.up = nn.Linear(width, 2 * inner, bias=False, dtype=torch.float16)
+        self.down = nn.Linear(inner, width, bias=False, dtype=torch.float16)
+        self.slope = nn.Parameter(torch.tensor(1.702))
+        self.shift = nn.Parameter(torch.tensor(1.0))
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate, value = self.up(self.norm(x).half()).chunk(2, dim=-1)
+        gate, value = gate.clamp(max=7.0), value.clamp(-7.0, 7.0)
+        update: Tensor = self.down(gate * (self.slope * gate).sigmoid() * (value + self.shift))
+        return x + update
+
+
+class InvertPose(nn.Module):
+    """Inverts rigid 4x4 transforms; the fp16 translation is assigned into an fp32 result."""
+
+    def forward(self, pose: Tensor) -> Tensor:
+        back = pose[..., :3, :3].mT
+        inverse = pose.new_zeros(pose.shape)
+        inverse[..., :3, :3] = back
+        inverse[..., :3, 3] = -(back.half() @ pose[..., :3, 3:].half())[..., 0]
+        inverse[..., 3, 3] = 1.0
+        return inverse
+
+
+def gated_block(half: torch.dtype) -> Case:
+    # Eager fp16 on a CPU would take minutes over the GPU's batch.
+    batch, tokens = (2, 24) if torch.get_default_device().type == "cpu" else (30, 1680)
+    return GatedBlock(), (torch.randn(batch, tokens, 768),)
+
+
+WORKLOADS: dict[str, Callable[[torch.dtype], Case]] = {
+    "bert-b1-s128": partial(bert, 1, 128),
+    "bert-b8-s128": partial(bert, 8, 128),
+    "bert-b32-s384": partial(bert, 32, 384),
+    "gated-block": gated_block,
+    "invert-pose": lambda half: (InvertPose(), (torch.randn(1, 5, 4, 4),)),
+}
+
+
+def build(name: str, device: str = "cuda", half: torch.dtype = torch.float16) -> Case:
+    """`half` is the dtype of the encoders; the other workloads fix their own."""
+    torch.manual_seed(0)
+    with torch.device(device):
+        module, inputs = WORKLOADS[name](half)
+    return module.eval().requires_grad_(False), inputs
