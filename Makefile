@@ -4,21 +4,43 @@ BIN := .venv/bin
 BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config libcli11-dev libdlpack-dev libdnnl-dev libfmt-dev \
                   libgtest-dev libxxhash-dev libzip-dev nlohmann-json3-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
-CXX_FILES = $(shell find $(wildcard include src tests examples) -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
+CXX_FILES = $(shell find include src tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
 JOBS ?= $(shell nproc)
+# A worker that tests BERT holds it in several precisions, about 3 GiB.
+TEST_JOBS ?= 2
+PACKED_MODELS := $(if $(MINILM),build/minilm)
 
-.PHONY: build format help
+.PHONY: build demo test lint format gpu-pack help
 
 build: .venv/.installed build/build.ninja  ## Build everything, and leave the package and its command in .venv
 	@cmake --build build --parallel $(JOBS)
 	@ln -sfr build/lib/_native.*.so python/castiron/
 	@ln -sfr build/bin/castiron $(BIN)/
 
+demo: build  ## Compile a sentence encoder, rank some sentences, and compare with PyTorch
+	@$(BIN)/python examples/python/rank_sentences.py
+
+test: lint  ## Run the linters, the type checker and the tests
+	build/bin/castiron_tests --gtest_brief=1
+	$(BIN)/pytest --quiet --numprocesses $(TEST_JOBS)
+
+lint: build  ## Run only the linters and the type checker
+	@scripts/install_system_packages.sh $(LINT_PACKAGES)
+	@clang-format-19 --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check --quiet
+	$(BIN)/ruff check --quiet
+	$(BIN)/mypy
+	$(BIN)/python scripts/tidy.py
+
 format: .venv/.installed  ## Format the C++ and the Python
 	@scripts/install_system_packages.sh $(LINT_PACKAGES)
 	@clang-format-19 -i $(CXX_FILES)
 	@$(BIN)/ruff check --quiet --fix-only --select I
 	@$(BIN)/ruff format --quiet
+
+gpu-pack: build $(PACKED_MODELS)  ## Write dist/gpu for a GPU host; MINILM=1 adds that model's weights
+	@scripts/install_system_packages.sh patchelf
+	@scripts/gpu_pack.sh $(PACKED_MODELS)
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -30,3 +52,7 @@ help:  ## List the targets
 build/build.ninja: | .venv/.installed
 	@scripts/install_system_packages.sh $(BUILD_PACKAGES)
 	cmake -S . -B build -G Ninja -DCASTIRON_TESTS=ON -DPython_EXECUTABLE=$(abspath $(BIN)/python)
+
+build/minilm: | .venv/.installed
+	$(BIN)/python scripts/save_minilm.py $@.partial
+	@mv $@.partial $@

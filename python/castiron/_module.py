@@ -90,7 +90,7 @@ class Module(nn.Module):
                 raise Error(
                     f"input '{name}' is written in place, so it cannot require a gradient. Detach it."
                 )
-        outputs: Sequence[Tensor] = RefuseBackward.apply(self._runner, *inputs)  # type: ignore[no-untyped-call]
+        outputs: Sequence[Tensor] = RefuseBackward.apply(self._runner, *inputs)
         return outputs
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
