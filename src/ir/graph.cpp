@@ -72,16 +72,19 @@ void set_origin(const Value& value, const std::string& origin) {
   }
 }
 
+std::vector<Value> results_of(const Graph& graph) {
+  std::vector<Value> results = graph.outputs;
+  for (const Write& write : graph.writes) {
+    results.push_back(write.value);
+  }
+  return results;
+}
+
 std::vector<Value> sorted_nodes(const Graph& graph) {
   struct Visit {
     Value value;
     size_t next_input = 0;
   };
-  std::vector<Value> roots = graph.outputs;
-  for (const Write& write : graph.writes) {
-    roots.push_back(write.value);
-  }
-
   std::vector<Value> sorted;
   std::unordered_set<const Node*> seen;
   std::vector<Visit> path;
@@ -90,7 +93,7 @@ std::vector<Value> sorted_nodes(const Graph& graph) {
       path.push_back({value});
     }
   };
-  for (const Value& root : roots) {
+  for (const Value& root : results_of(graph)) {
     enter(root);
     while (!path.empty()) {
       Visit& visit = path.back();
@@ -103,6 +106,19 @@ std::vector<Value> sorted_nodes(const Graph& graph) {
     }
   }
   return sorted;
+}
+
+Users users_of(const Graph& graph) {
+  Users users;
+  for (const Value& node : sorted_nodes(graph)) {
+    for (const Value& input : node->inputs) {
+      users[input.node()].push_back(node);
+    }
+  }
+  for (const Value& result : results_of(graph)) {
+    users[result.node()].emplace_back();
+  }
+  return users;
 }
 
 Graph rewrite(const Graph& graph, const std::function<Value(const Value& node, const Value& original)>& rule) {

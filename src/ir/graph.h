@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <unordered_map>
 #include <variant>
 #include <vector>
 
@@ -75,6 +76,7 @@ struct Reduce {
 
 /// a[batch, m, k] and b[batch, n, k], with an optional bias[n] of the result's dtype, give [batch, m, n].
 struct Matmul {
+  bool fused = false;  ///< Runs on the target's own kernel, which takes the ops after it as an epilogue.
   bool operator==(const Matmul&) const = default;
 };
 
@@ -157,8 +159,16 @@ struct Graph {
   std::vector<Write> writes;
 };
 
+/// The outputs, then the written values.
+std::vector<Value> results_of(const Graph& graph);
+
 /// The live nodes, inputs before their users.
 std::vector<Value> sorted_nodes(const Graph& graph);
+
+/// For each node, the live nodes that read it; one that reads it twice is listed twice. An output or write
+/// counts as an empty Value.
+using Users = std::unordered_map<const Node*, std::vector<Value>>;
+Users users_of(const Graph& graph);
 
 /// Rebuilds the graph from its sources up. `rule` gets each node on its rebuilt inputs, and the node as it was,
 /// and returns the first or a replacement of the same dtype and shape.

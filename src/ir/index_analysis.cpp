@@ -3,9 +3,7 @@
 #include <algorithm>
 
 namespace castiron::ir {
-namespace {
 
-// The coefficient of each coordinate in `position`, if it is affine in them.
 std::optional<Shape> strides_in(const Expr& position, size_t rank) {
   Shape strides;
   for (size_t axis = 0; axis < rank; ++axis) {
@@ -18,7 +16,9 @@ std::optional<Shape> strides_in(const Expr& position, size_t rank) {
   return strides;
 }
 
-}  // namespace
+const Value& base_of(const Value& value) {
+  return value.as<Reindex>() != nullptr ? value.input(0) : value;
+}
 
 std::optional<Expr> as_expr(const Value& value) {
   if (const auto* counter = value.as<Iota>()) {
@@ -36,6 +36,10 @@ bool is_widening(const Value& value) {
   return op != nullptr && op->op == ScalarOp::Convert && value.dtype() == DType::Float32;
 }
 
+bool is_free(const Value& value) {
+  return value->inputs.empty() || value.as<Reindex>() != nullptr || is_widening(value);
+}
+
 bool varies_along(const Value& value, int axis) {
   if (const auto* counter = value.as<Iota>()) {
     return depends_on(counter->value, axis);
@@ -48,7 +52,7 @@ bool varies_along(const Value& value, int axis) {
 
 std::optional<Strided> as_strided(const Value& value) {
   const auto* view = value.as<Reindex>();
-  const Value& base = view != nullptr ? value.input(0) : value;
+  const Value& base = base_of(value);
   const Expr position = flatten(view != nullptr ? view->index : coordinates_of(value.shape()), base.shape());
   std::optional<Shape> strides = strides_in(position, value.shape().size());
   if (!strides) {

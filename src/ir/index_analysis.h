@@ -13,8 +13,17 @@ std::optional<Expr> as_expr(const Value& value);
 /// Whether `value` is a half type converted to float32.
 bool is_widening(const Value& value);
 
+/// Whether `value` costs nothing beyond reading its input: a leaf, a view or a widening.
+bool is_free(const Value& value);
+
 /// False only if `value` is known to be the same all along `axis`.
 bool varies_along(const Value& value, int axis);
+
+/// The coefficient of each of `rank` coordinates in `position`, if it is affine in them.
+std::optional<Shape> strides_in(const Expr& position, size_t rank);
+
+/// The value that a view reads; any other value is its own base.
+const Value& base_of(const Value& value);
 
 /// A value as a strided view of `base`, were that stored in row-major order.
 struct Strided {

@@ -31,7 +31,7 @@ std::string describe(const Op& op) {
                                to_string(overwrite.step));
           },
           [](const Reduce& reduce) { return fmt::format("reduce {}", facts_of(combiner_of(reduce.op)).name); },
-          [](const Matmul&) { return std::string("matmul"); },
+          [](const Matmul& matmul) { return fmt::format("matmul fused={}", matmul.fused); },
           [](const Attention& attention) {
             return fmt::format("attention scale={} causal={}", attention.scale, attention.causal);
           },

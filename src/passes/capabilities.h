@@ -1,0 +1,28 @@
+// What the passes need to know about a back end.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace castiron {
+
+struct Capabilities {
+  /// The dtypes that its matmul library takes.
+  std::vector<DType> library_matmul_dtypes;
+  /// Whether that library is faster with constant right-hand sides stored [k, n] rather than [n, k].
+  bool transposes_weights = false;
+
+  /// Whether its own kernel can run this matmul, given operands that are contiguous along k.
+  std::function<bool(const ir::Value& matmul)> fuses_matmul = [](const ir::Value&) { return false; };
+  /// Into how many parts to cut a fused matmul's sum at these sizes. `summed_for_free` says that a kernel which
+  /// can add up the parts follows anyway.
+  std::function<int(const ir::Value& matmul, std::span<const int64_t> sizes, bool summed_for_free)> matmul_splits;
+
+  std::function<bool(const ir::Value& attention)> fuses_attention = [](const ir::Value&) { return false; };
+};
+
+}  // namespace castiron

@@ -1,0 +1,82 @@
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "ir/builder.h"
+#include "ir/index_analysis.h"
+#include "passes/passes.h"
+
+namespace castiron {
+namespace {
+
+using ir::Value;
+
+// A whole weight that nothing else reads: joining moves it, where otherwise it would be held twice.
+bool is_private_weight(const Value& operand, const ir::Users& users) {
+  if (users.at(operand.node()).size() != 1) {
+    return false;
+  }
+  if (const auto* source = operand.as<ir::Source>()) {
+    return source->buffer.space == Space::Weight;
+  }
+  return (operand.as<ir::Reindex>() != nullptr || ir::is_widening(operand)) &&
+         element_count(operand.shape()) == element_count(operand.input(0).shape()) &&
+         is_private_weight(operand.input(0), users);
+}
+
+bool is_joinable(const Value& node, const ir::Users& users) {
+  // Each slice of the joined result must start at an address that later kernels can read in place.
+  constexpr int64_t kColumnMultiple = 8;
+  return node.as<ir::Matmul>() != nullptr && provably_divisible(node.size(2), kColumnMultiple) &&
+         std::all_of(node->inputs.begin() + 1, node->inputs.end(),
+                     [&](const Value& operand) { return is_private_weight(operand, users); });
+}
+
+Value join(const Value& input, const std::vector<Value>& matmuls) {
+  std::vector<Value> weights;
+  std::vector<Value> biases;
+  for (const Value& matmul : matmuls) {
+    weights.push_back(matmul.input(1));
+    if (matmul->inputs.size() > 2) {
+      biases.push_back(matmul.input(2));
+    }
+  }
+  const Value bias = biases.empty() ? Value() : ir::concat(biases, 0);
+  return ir::matmul(input, ir::concat(weights, 1), bias, matmuls[0].dtype());
+}
+
+}  // namespace
+
+ir::Graph join_matmuls(const ir::Graph& graph) {
+  struct Family {
+    std::vector<Value> members;
+    Value joined;
+  };
+  using Key = std::tuple<Value, DType, size_t>;
+  const auto key_of = [](const Value& matmul) { return Key{matmul.input(0), matmul.dtype(), matmul->inputs.size()}; };
+
+  const ir::Users users = ir::users_of(graph);
+  std::map<Key, Family> families;
+  for (const Value& node : ir::sorted_nodes(graph)) {
+    if (is_joinable(node, users)) {
+      families[key_of(node)].members.push_back(node);
+    }
+  }
+
+  return ir::rewrite(graph, [&](const Value& node, const Value& original) {
+    if (!is_joinable(original, users) || families.at(key_of(original)).members.size() < 2) {
+      return node;
+    }
+    Family& family = families.at(key_of(original));
+    if (!family.joined) {
+      family.joined = join(node.input(0), family.members);
+    }
+    Expr start = 0;
+    for (auto member = family.members.begin(); *member != original; ++member) {
+      start = start + member->size(2);
+    }
+    return ir::slice(family.joined, 2, start, node.size(2));
+  });
+}
+
+}  // namespace castiron

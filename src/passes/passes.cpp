@@ -1,0 +1,23 @@
+#include "passes/passes.h"
+
+#include "base/switches.h"
+
+namespace castiron {
+
+HoistedProgram optimize(ir::Graph graph, const Signature& signature, const Capabilities& capabilities) {
+  graph = decompose_attention(graph, capabilities);
+  graph = decompose_matmuls(graph, capabilities);  // Attention may have added some.
+  if (enabled("common-subexpressions")) {
+    graph = eliminate_common_subexpressions(graph);
+  }
+  if (enabled("join-matmuls")) {
+    graph = join_matmuls(graph);  // Finds shared inputs only once they have been merged.
+  }
+  graph = choose_layouts(graph, capabilities);  // Later passes must keep these operands strided.
+  if (enabled("common-subexpressions")) {
+    graph = eliminate_common_subexpressions(graph);  // Two users of an operand may have asked for one copy.
+  }
+  return hoist_constants(graph, signature);
+}
+
+}  // namespace castiron

@@ -1,0 +1,36 @@
+// Graph-to-graph passes, and the order in which they run. Dead code goes by itself: see ir/graph.h.
+#pragma once
+
+#include <span>
+
+#include "ir/graph.h"
+#include "passes/capabilities.h"
+#include "passes/hoist_constants.h"
+
+namespace castiron {
+
+/// Runs the passes that hold for all sizes, and so settles how weights are stored.
+HoistedProgram optimize(ir::Graph graph, const Signature& signature, const Capabilities& capabilities);
+
+/// Merges nodes that compute the same thing, such as the mask that every layer derives again.
+ir::Graph eliminate_common_subexpressions(const ir::Graph& graph);
+
+/// Spells out, as matmuls and a softmax, each attention that the back end has no kernel for.
+ir::Graph decompose_attention(const ir::Graph& graph, const Capabilities& capabilities);
+
+/// Turns tiny matmuls into elementwise ops, so that they fuse. Where the library lacks a dtype, widens the
+/// operands or, failing that, spells out the sum of products.
+ir::Graph decompose_matmuls(const ir::Graph& graph, const Capabilities& capabilities);
+
+/// Makes one matmul of several that multiply the same input by different weights, such as Q, K and V.
+ir::Graph join_matmuls(const ir::Graph& graph);
+
+/// Decides which matmuls are fused, and gives each matmul and attention operands that its kernel can read in
+/// place: a strided view where that will do, and otherwise a stored copy.
+ir::Graph choose_layouts(const ir::Graph& graph, const Capabilities& capabilities);
+
+/// Cuts the sums of fused matmuls that are too small to fill the device at `sizes`. The parts are a batch, and
+/// adding them up is ordinary elementwise work, in a fixed order.
+ir::Graph split_matmuls(const ir::Graph& graph, const Capabilities& capabilities, std::span<const int64_t> sizes);
+
+}  // namespace castiron

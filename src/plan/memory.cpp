@@ -1,0 +1,56 @@
+#include "plan/memory.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/switches.h"
+
+namespace castiron {
+namespace {
+
+// The smallest free buffer that is large enough or, failing that, the one that has to grow least.
+std::vector<int>::iterator best_fit(std::vector<int>& free, const Expr& bytes, const Schedule& schedule) {
+  const int64_t wanted = evaluate(bytes, schedule.typical_sizes);
+  return std::ranges::min_element(free, {}, [&](int index) {
+    const int64_t spare = evaluate(schedule.scratch_bytes[index], schedule.typical_sizes) - wanted;
+    return std::pair(spare < 0, std::abs(spare));
+  });
+}
+
+}  // namespace
+
+void assign_scratch(Schedule& schedule) {
+  std::unordered_map<const ir::Node*, const Group*> last_readers;
+  for (const Group& group : schedule.groups) {
+    for (const ir::Value& read : group.reads) {
+      last_readers[read.node()] = &group;
+    }
+  }
+
+  const bool reuse = enabled("reuse-buffers");
+  std::vector<int> free;
+  for (const Group& group : schedule.groups) {
+    if (!schedule.buffers.contains(group.destination.node())) {
+      const Expr bytes = element_count(group.destination.shape()) * size_of(group.destination.dtype());
+      if (free.empty()) {
+        free.push_back(static_cast<int>(schedule.scratch_bytes.size()));
+        schedule.scratch_bytes.push_back(bytes);
+      }
+      const auto chosen = best_fit(free, bytes, schedule);
+      schedule.scratch_bytes[*chosen] = max(schedule.scratch_bytes[*chosen], bytes);
+      schedule.buffers.emplace(group.destination.node(), Buffer{Space::Scratch, *chosen});
+      free.erase(chosen);
+    }
+
+    for (const ir::Value& read : group.reads) {
+      const Buffer buffer = schedule.buffers.at(read.node());
+      const Group*& last_reader = last_readers.at(read.node());
+      if (reuse && buffer.space == Space::Scratch && last_reader == &group) {
+        free.push_back(buffer.index);
+        last_reader = nullptr;  // A group may list a value twice.
+      }
+    }
+  }
+}
+
+}  // namespace castiron

@@ -1,0 +1,24 @@
+// When computing a value again costs less than storing it and reading it back.
+#pragma once
+
+#include <unordered_set>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace castiron {
+
+/// Of `nodes`, which are sorted, those that take only a few loads and simple ops all the way back to memory.
+std::unordered_set<const ir::Node*> cheap_nodes(const std::vector<ir::Value>& nodes);
+
+/// Whether `copies` evaluations at each point of `domain` cost less than launching a kernel.
+bool is_tiny(const Shape& domain, size_t copies);
+
+/// One more than the last variable that `index` uses.
+int leading_axes_used(const Shape& index);
+
+/// Whether reading `node` at `index` all over `domain` evaluates few of its elements more than once. What does
+/// not depend on the trailing axes is evaluated outside their loop.
+bool is_hardly_recomputed(const ir::Value& node, const Shape& index, const Shape& domain);
+
+}  // namespace castiron
