@@ -1,0 +1,122 @@
+#include "cpu/runtime/matmul.h"
+
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "base/error.h"
+
+namespace castiron::cpu {
+namespace {
+
+using Description = dnnl::memory::desc;
+using Primitive = dnnl::matmul::primitive_desc;
+
+dnnl::memory::data_type data_type_of(DType dtype) {
+  CASTIRON_ASSERT(dtype == DType::Float32 || dtype == DType::BFloat16);
+  return dtype == DType::Float32 ? dnnl::memory::data_type::f32 : dnnl::memory::data_type::bf16;
+}
+
+/// `batch` matrices of `operand`. oneDNN takes `b` as [k, n], which is `transposed` from ours.
+Description describe_operand(const MatmulOperand& operand, int64_t batch, bool transposed = false) {
+  dnnl::memory::dims shape{operand.rows, operand.columns};
+  dnnl::memory::dims strides{operand.row_major ? operand.leading : 1,
+                             operand.row_major ? 1 : operand.leading};
+  if (transposed) {
+    std::swap(shape[0], shape[1]);
+    std::swap(strides[0], strides[1]);
+  }
+  if (batch > 1) {
+    // oneDNN broadcasts an axis of size 1, not one of stride 0.
+    const bool shared = operand.batch_stride == 0;
+    const int64_t matrix_stride = operand.leading * (operand.row_major ? operand.rows : operand.columns);
+    shape.insert(shape.begin(), shared ? 1 : batch);
+    strides.insert(strides.begin(), shared ? matrix_stride : operand.batch_stride);
+  }
+  return {shape, data_type_of(operand.dtype), strides};
+}
+
+Primitive choose_primitive(const MatmulProblem& problem, int64_t batch, const dnnl::engine& engine) {
+  const Description a = describe_operand(problem.a, batch);
+  const Description b = describe_operand(problem.b, batch, /*transposed=*/true);
+  const Description bias = problem.bias ? describe_operand(*problem.bias, batch) : Description();
+  const Description out = describe_operand(problem.out, batch);
+
+  dnnl::primitive_attr attributes;
+  // oneDNN's own scratchpad ties a primitive to the thread that made it.
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
+#if DNNL_VERSION_MAJOR >= 3
+  return {engine, a, b, bias, out, attributes};
+#else
+  return {dnnl::matmul::desc(a, b, bias, out), attributes, engine};
+#endif
+}
+
+/// Empty where oneDNN refuses the batch's strides, or has only its reference loops for them.
+std::optional<Primitive> choose_batched_primitive(const MatmulProblem& problem, const dnnl::engine& engine) {
+  if (problem.batch == 1 || (problem.a.batch_stride == 0 && problem.b.batch_stride == 0)) {
+    return std::nullopt;
+  }
+  try {
+    Primitive primitive = choose_primitive(problem, problem.batch, engine);
+    const bool is_reference = std::string_view(primitive.impl_info_str()).starts_with("ref");
+    return is_reference ? std::nullopt : std::optional(primitive);
+  } catch (const dnnl::error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Matmul::Matmul(const MatmulProblem& problem, const LoadedCode& code, const dnnl::stream& stream)
+    : problem_(problem), code_(&code), stream_(stream) {
+  if (problem.sums_nothing()) {
+    return;
+  }
+  const dnnl::engine engine = stream.get_engine();
+  const std::optional<Primitive> batched = choose_batched_primitive(problem, engine);
+  const Primitive chosen = batched ? *batched : choose_primitive(problem, 1, engine);
+  calls_ = batched ? 1 : problem.batch;
+  primitive_ = dnnl::matmul(chosen);
+  workspace_bytes_ = chosen.scratchpad_desc().get_size();
+
+  const auto add_argument = [&](int role, const Description& description) {
+    arguments_.emplace(role, dnnl::memory(description, engine, DNNL_MEMORY_NONE));
+  };
+  add_argument(DNNL_ARG_SRC, chosen.src_desc());
+  add_argument(DNNL_ARG_WEIGHTS, chosen.weights_desc());
+  add_argument(DNNL_ARG_DST, chosen.dst_desc());
+  if (problem.bias) {
+    add_argument(DNNL_ARG_BIAS, chosen.bias_desc());
+  }
+  if (workspace_bytes_ != 0) {
+    add_argument(DNNL_ARG_SCRATCHPAD, chosen.scratchpad_desc());
+  }
+}
+
+void Matmul::run(const Addresses& addresses) {
+  if (problem_.sums_nothing()) {
+    fill_with_bias(problem_, *code_, addresses, nullptr);
+    return;
+  }
+  if (workspace_bytes_ != 0) {
+    arguments_.at(DNNL_ARG_SCRATCHPAD).set_data_handle(addresses.workspace);
+  }
+  for (int64_t matrix = 0; matrix < calls_; ++matrix) {
+    const auto point_at = [&](int role, const MatmulOperand& operand) {
+      const int64_t byte_offset = matrix * operand.batch_stride * size_of(operand.dtype);
+      arguments_.at(role).set_data_handle(operand.address(addresses) + byte_offset);
+    };
+    point_at(DNNL_ARG_SRC, problem_.a);
+    point_at(DNNL_ARG_WEIGHTS, problem_.b);
+    point_at(DNNL_ARG_DST, problem_.out);
+    if (problem_.bias) {
+      point_at(DNNL_ARG_BIAS, *problem_.bias);
+    }
+    primitive_.execute(stream_, arguments_);
+    stream_.wait();
+  }
+}
+
+}  // namespace castiron::cpu

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "runtime/program.h"
+
+namespace castiron::cuda {
+
+/// A TensorMap at given sizes: all of a CUtensorMap but the address of its buffer.
+class TensorMapLayout {
+ public:
+  TensorMapLayout(const TensorMap& map, std::span<const int64_t> sizes);
+
+  CUtensorMap encode(std::byte* buffer) const;
+
+ private:
+  CUtensorMapDataType data_type_;
+  int64_t byte_offset_ = 0;
+  // Innermost first, as CUDA takes them.
+  std::vector<cuuint64_t> shape_;
+  std::vector<cuuint64_t> byte_strides_;
+  std::vector<cuuint32_t> box_;
+};
+
+}  // namespace castiron::cuda
