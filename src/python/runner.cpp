@@ -25,7 +25,12 @@ nb::list Runner::run(nb::handle inputs) {
   std::vector<DLTensor> views;
   views.reserve(input_names_.size());
   for (const nb::handle input : inputs) {
-    views.push_back(borrow(input, "input", input_names_[views.size()]));
+    const std::string& name = input_names_[views.size()];
+    views.push_back(borrow(input, "input", name));
+    // DLPack would drop the flag, and with it the sign.
+    if (nb::cast<bool>(input.attr("is_neg")())) {
+      fail("input '{}' is a lazily negated view. Pass {}.resolve_neg().", name, name);
+    }
   }
 
   Stream stream = current_stream(engine_.device());
