@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Generator
 
 import pytest
+import torch
 
 from support import GPU_PACK, NO_GPU, Target
+
+
+def pytest_configure() -> None:
+    # Workers share the cores. OpenMP's threads spin while they wait, so too many of them are very slow.
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    torch.set_num_threads(max(1, torch.get_num_threads() // workers))
 
 
 def available_target(name: str) -> Target:
@@ -37,3 +45,8 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, o
     if any(isinstance(value, Target) and value.left_unrun for value in pyfuncitem.funcargs.values()):
         pytest.skip(NO_GPU)
     return result
+
+
+@pytest.fixture(autouse=True)
+def _seed() -> None:
+    torch.manual_seed(0)

@@ -128,3 +128,13 @@ def check(
         call = on_device(arguments, target.device)
         referee.judge(compiled, call.args, call.kwargs)
     return compiled
+
+
+def assert_same_bits(actual: Any, expected: Any) -> None:
+    """Both are tensors, or have the same tensors in the same order."""
+    for ours, theirs in zip(pytree.tree_leaves(actual), pytree.tree_leaves(expected), strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        ours, theirs = (
+            each.detach().cpu().flatten().contiguous().view(torch.uint8) for each in (ours, theirs)
+        )
+        assert torch.equal(ours, theirs)

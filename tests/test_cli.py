@@ -1,0 +1,218 @@
+"""The castiron command and the C++ example: the same bits as Python, with neither Python nor libtorch."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+import castiron
+from models import ENCODER_SHAPES, encoder, encoder_inputs, mystery
+from support import GPU_PACK, NO_GPU, Target, as_module, assert_same_bits, build, runnable
+
+PROGRAMS = Path(GPU_PACK or Path(__file__).parent.parent / "build") / "bin"
+
+
+@pytest.fixture(autouse=True)
+def _work_in_a_fresh_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
+
+
+def execute(command: str, **environment: str) -> subprocess.CompletedProcess[str]:
+    program, *arguments = command.split()
+    return subprocess.run(
+        [PROGRAMS / program, *arguments], env=os.environ | environment, capture_output=True, text=True
+    )
+
+
+def succeed(command: str) -> str:
+    """Returns what the command printed. The loader lists every library that it opens, on demand too."""
+    result = execute(command, LD_DEBUG="files")
+    assert result.returncode == 0, re.sub(r"(?m)^ +\d+:.*\n", "", result.stderr)
+    libraries = set(re.findall(r"calling init: \S*/(\S+)", result.stderr))
+    assert "libcastiron.so" in libraries
+    assert not [name for name in libraries if re.match("libpython|libtorch|libc10", name)]
+    return result.stdout
+
+
+def refuse(command: str, *words: str) -> None:
+    """The command fails with all of the patterns in its message, and changes no file."""
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    result = execute(command)
+    assert result.returncode > 0, result
+    assert not result.stdout
+    for word in words:
+        assert re.search(word, result.stderr), result.stderr
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def export_to_file(model: Any, inputs: tuple[Tensor, ...], dynamic_shapes: Any = None) -> None:
+    torch.export.save(
+        torch.export.export(as_module(model), inputs, dynamic_shapes=dynamic_shapes), "model.pt2"
+    )
+
+
+def outputs_in(path: str) -> list[Tensor]:
+    """In the engine's order."""
+    tensors = load_file(path)
+    return [
+        tensors[output["name"]]
+        for output in json.loads(succeed("castiron inspect model.iron --json"))["outputs"]
+    ]
+
+
+def test_compile_and_run_give_the_same_bits_as_python(target: Target) -> None:
+    model = encoder()
+    export_to_file(model, encoder_inputs(), ENCODER_SHAPES)
+    options = f"--target {target.compile_target} {'--portable' if target.portable else ''}"
+    succeed(f"castiron compile model.pt2 -o model.iron {options}")
+    compiled = runnable(target, model, encoder_inputs(), dynamic_shapes=ENCODER_SHAPES)
+
+    ids, extra = encoder_inputs(3, 50)
+    np.save("ids.npy", ids.numpy())
+    np.save("extra.npy", np.asfortranarray(extra.numpy()))
+    succeed("castiron run model.iron --input ids=ids.npy --input extra=extra.npy -o out.safetensors")
+
+    inputs = ids.to(target.device), extra.to(target.device)
+    assert_same_bits(outputs_in("out.safetensors"), compiled(*inputs))
+    assert_same_bits(castiron.load("model.iron")(*inputs), compiled(*inputs))
+
+
+def test_target_defaults_to_where_the_program_was_exported(target: Target) -> None:
+    if not target.can_run:
+        pytest.skip("no GPU to export on")
+    export_to_file(torch.nn.Linear(8, 8).to(target.device), (torch.ones(2, 8, device=target.device),))
+    succeed("castiron compile model.pt2 -o model.iron")
+    assert json.loads(succeed("castiron inspect model.iron --json"))["target"]["device"] == target.device
+
+
+def test_every_dtype_goes_in_and_out(cpu_target: Target) -> None:
+    dtypes = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "bfloat16"]
+    shapes = [(3,), (), (2, 1, 3), (0, 2), (5, 3)] * 2
+    inputs = [
+        (torch.rand(shape) * 100).to(getattr(torch, dtype))
+        for dtype, shape in zip(dtypes, shapes, strict=True)
+    ]
+    named = {f"x_{index}": tensor for index, tensor in enumerate(inputs)}
+    build(cpu_target, lambda *x: [each.clone() for each in x], tuple(inputs)).save("model.iron")
+
+    save_file(named, "all.safetensors", metadata={"note": "ignored"})
+    succeed("castiron run model.iron --input all.safetensors -o first.safetensors")
+    assert_same_bits(outputs_in("first.safetensors"), inputs)
+
+    options = ["--input x_9=all.safetensors"]  # NumPy has no bfloat16
+    for index, (name, tensor) in enumerate(list(named.items())[:-1]):
+        with open(f"{name}.npy", "wb") as file:
+            np.lib.format.write_array(file, tensor.numpy(), version=(1 + index % 3, 0))
+        options.append(f"--input {name}={name}.npy")
+    succeed(f"castiron run {' '.join(options)} model.iron -o second.safetensors")
+    assert_same_bits(outputs_in("second.safetensors"), inputs)
+
+
+def test_written_inputs_and_repeated_outputs_are_all_saved(cpu_target: Target) -> None:
+    def model(x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
+        total = x.mul_(2) + y
+        return total, total, y
+
+    x, y = torch.ones(3), torch.full((3,), 5.0)
+    build(cpu_target, model, (x, y)).save("model.iron")
+    save_file({"x": x, "y": y}, "in.safetensors")
+    succeed("castiron run model.iron --input in.safetensors -o out.safetensors")
+
+    assert_same_bits(outputs_in("out.safetensors"), [2 * x + y, 2 * x + y, y])
+    assert_same_bits(load_file("out.safetensors")["x"], 2 * x)
+
+
+def test_inspect_and_bench(target: Target) -> None:
+    compiled = build(target, encoder(), encoder_inputs(), dynamic_shapes=ENCODER_SHAPES)
+    compiled.save("model.iron")
+    assert json.loads(succeed("castiron inspect model.iron --json")) == compiled.report().data
+    assert succeed("castiron inspect model.iron").rstrip() == str(compiled.report())
+    if not target.can_run:
+        refuse("castiron bench model.iron", "GPU|CUDA")
+        pytest.skip(NO_GPU)
+
+    printed = succeed("castiron bench model.iron --calls 5")
+    assert "input extra: float16 [2, 24, 128]" in printed
+    assert re.search(r"median \d+\.\d+ ms", printed)
+
+
+def test_bad_archives() -> None:
+    compile_command = "castiron compile model.pt2 -o model.iron"
+    Path("model.iron").write_text("an earlier engine")
+    refuse(compile_command, "model.pt2", "No such file")
+
+    Path("model.pt2").write_text("not an archive")
+    refuse(compile_command, "model.pt2", "(?i)zip|archive")
+
+    export_to_file(torch.nn.Linear(64, 64), (torch.ones(2, 64),))
+    refuse(f"{compile_command} --target tpu", "tpu")
+    refuse("castiron compile model.pt2 -o absent/model.iron --target sm_90", "absent/model.iron")
+    Path("model.pt2").write_bytes(Path("model.pt2").read_bytes()[:-5000])
+    refuse(compile_command, "model.pt2", "truncated")
+
+    export_to_file(lambda x: mystery(x), (torch.ones(2),))
+    refuse(compile_command, "castiron_tests.mystery")
+
+
+@pytest.mark.parametrize("command", ["inspect {}", "bench {}", "run {} -o out.safetensors"])
+def test_bad_engines(command: str) -> None:
+    build(Target("cuda"), lambda x: x + 1, torch.ones(3)).save("whole.iron")
+    Path("short.iron").write_bytes(Path("whole.iron").read_bytes()[:-100])
+    Path("foreign.iron").write_text("not an engine, though long enough to be taken for one. " * 10)
+
+    for name, cause in [
+        ("absent", "No such file"),
+        ("short", "truncated"),
+        ("foreign", "not a Castiron engine"),
+    ]:
+        refuse("castiron " + command.format(f"{name}.iron"), f"{name}.iron", cause)
+
+
+def test_bad_inputs(target: Target) -> None:
+    runnable(target, lambda x: x + 1, torch.ones(2, 3)).save("model.iron")
+    Path("out.safetensors").write_text("an earlier result")
+    np.save("good.npy", np.ones((2, 3), np.float32))
+    np.save("shape.npy", np.ones((2, 4), np.float32))
+    np.save("dtype.npy", np.ones((2, 3), np.float64))
+    np.save("big-endian.npy", np.ones((2, 3), ">f4"))
+    np.save("pickle.npy", np.array([{}], dtype=object))
+    save_file({"a": torch.ones(2, 3), "b": torch.ones(2, 3)}, "two.safetensors")
+    Path("short.npy").write_bytes(Path("good.npy").read_bytes()[:-1])
+    Path("short.safetensors").write_bytes(Path("two.safetensors").read_bytes()[:-1])
+    Path("huge.npy").write_bytes(
+        Path("good.npy").read_bytes().replace(b"(2, 3), }" + b" " * 18, b"(2, %d), }" % 2**62)
+    )
+
+    for options, *causes in [
+        ("", "'x' is missing"),
+        ("-i y=good.npy", "no input 'y'"),
+        ("-i good.npy", "NAME=good.npy"),
+        ("-i x=good.npy -i x=good.npy", "twice"),
+        ("-i x=shape.npy", "'x'", "4", "3"),
+        ("-i x=dtype.npy", "'x'", "float64", "float32"),
+        ("-i x=absent.npy", "absent.npy", "No such file"),
+        ("-i x=short.npy", "short.npy", "truncated"),
+        ("-i x=huge.npy", "huge.npy", "shape"),
+        ("-i x=big-endian.npy", ">f4"),
+        ("-i x=pickle.npy", "dtype"),
+        ("-i x=model.iron", "model.iron", ".npy"),
+        ("-i x=two.safetensors", "none is named 'x'"),
+        ("-i short.safetensors", "short.safetensors", "truncated"),
+    ]:
+        refuse(f"castiron run model.iron {options} -o out.safetensors", *causes)
+
+
+def test_usage_errors() -> None:
+    refuse("castiron", "subcommand")
+    refuse("castiron compile model.pt2", "--output")
+    refuse("castiron bench model.iron --calls 0", "--calls")
