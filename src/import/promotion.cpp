@@ -1,0 +1,82 @@
+#include "import/promotion.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "base/error.h"
+#include "ir/builder.h"
+
+namespace castiron::aten {
+namespace {
+
+constexpr DType kDefaultFloat = DType::Float32;
+
+/// torch.promote_types. DType is ordered so that the later of two holds both, with two exceptions.
+DType promote_types(DType a, DType b) {
+  const auto [low, high] = std::minmax(a, b);
+  if (low == DType::UInt8 && high == DType::Int8) {
+    return DType::Int16;
+  }
+  if (low == DType::Float16 && high == DType::BFloat16) {
+    return DType::Float32;
+  }
+  return high;
+}
+
+/// Operands of a lower priority count only if they are of a higher kind: bool, then integer, then float.
+std::optional<DType> combine_priorities(std::optional<DType> higher, std::optional<DType> lower) {
+  if (!higher || !lower) {
+    return higher ? higher : lower;
+  }
+  const bool lower_counts = *higher == DType::Bool || (is_float(*lower) && !is_float(*higher));
+  return lower_counts ? promote_types(*higher, *lower) : *higher;
+}
+
+}  // namespace
+
+DType result_type(const std::vector<Operand>& operands) {
+  std::optional<DType> dimensioned;
+  std::optional<DType> zero_dim;
+  std::optional<DType> python;
+  for (const Operand& operand : operands) {
+    DType dtype = operand.value.dtype();
+    std::optional<DType>* group = operand.value.rank() > 0 ? &dimensioned : &zero_dim;
+    if (operand.is_python_number) {
+      group = &python;
+      dtype = is_float(dtype) ? kDefaultFloat : dtype;
+    }
+    *group = promote_types(group->value_or(dtype), dtype);
+  }
+  const std::optional<DType> result = combine_priorities(dimensioned, combine_priorities(zero_dim, python));
+  if (!result) {
+    fail("expected at least one tensor");
+  }
+  return *result;
+}
+
+ir::Value Promoted::result(const ir::Value& computed) const {
+  return rule == Promotion::Exact ? computed : ir::convert(computed, dtype);
+}
+
+Promoted promote(const std::vector<Operand>& operands, Promotion rule, Sizes& sizes) {
+  DType dtype = result_type(operands);
+  if (rule == Promotion::Float && !is_float(dtype)) {
+    dtype = kDefaultFloat;
+  }
+  DType working = dtype;
+  if (rule != Promotion::Exact) {
+    working = dtype == DType::Bool ? DType::UInt8 : compute_type(dtype);
+  }
+
+  Shape shape;
+  for (const Operand& operand : operands) {
+    shape = sizes.broadcast_shapes(shape, operand.value.shape());
+  }
+  Promoted promoted{.values = {}, .rule = rule, .dtype = dtype};
+  for (const Operand& operand : operands) {
+    promoted.values.push_back(ir::convert(sizes.align(operand.value, shape), working));
+  }
+  return promoted;
+}
+
+}  // namespace castiron::aten
