@@ -45,7 +45,7 @@ Graph::Graph(CUcontext context, std::span<Launch> launches, const Addresses& add
   check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "make a stream");
   const Owned<CUstream> owned_stream = own(context, stream, driver().cuStreamDestroy);
 
-  // Relaxed, so that this capture forbids nothing to the process's other threads.
+  // Relaxed, so that the process's other threads may go on allocating memory.
   check(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), "start recording a graph");
   const auto end_capture = [&] {
     CUgraph graph = nullptr;

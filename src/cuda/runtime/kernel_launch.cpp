@@ -82,7 +82,7 @@ void** KernelLaunch::parameters_for(const Addresses& addresses) {
       [](int64_t& size) -> void* { return &size; },
       [&](Map& map) -> void* {
         if (std::byte* address = addresses.of(map.buffer); address != map.address) {
-          map.encoded = map.layout.encode(address);
+          map.layout.encode(address, map.encoded);
           map.address = address;
         }
         return &map.encoded;

@@ -50,8 +50,7 @@ TensorMapLayout::TensorMapLayout(const TensorMap& map, std::span<const int64_t> 
   }
 }
 
-CUtensorMap TensorMapLayout::encode(std::byte* buffer) const {
-  CUtensorMap map{};
+void TensorMapLayout::encode(std::byte* buffer, CUtensorMap& map) const {
   // The innermost stride is implied.
   check(driver().cuTensorMapEncodeTiled(&map, data_type_, static_cast<cuuint32_t>(shape_.size()),
                                         buffer + byte_offset_, shape_.data(), byte_strides_.data() + 1,
@@ -59,7 +58,6 @@ CUtensorMap TensorMapLayout::encode(std::byte* buffer) const {
                                         CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
                                         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "encode a tensor map");
-  return map;
 }
 
 }  // namespace castiron::cuda

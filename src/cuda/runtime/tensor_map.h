@@ -16,7 +16,9 @@ class TensorMapLayout {
  public:
   TensorMapLayout(const TensorMap& map, std::span<const int64_t> sizes);
 
-  CUtensorMap encode(std::byte* buffer) const;
+  /// Writes in place: CUDA refuses a misaligned map, and GCC 12 does not align the temporary for a returned
+  /// one.
+  void encode(std::byte* buffer, CUtensorMap& map) const;
 
  private:
   CUtensorMapDataType data_type_;
