@@ -27,9 +27,8 @@ class Tensor {
   /// In elements.
   std::span<const int64_t> strides() const { return strides_; }
 
-  /// Valid while this object lives.
-  operator DLTensor()
-      const;  // NOLINT(google-explicit-constructor): one engine's output is the next one's input
+  /// Valid while this object lives. Implicit, so that one engine's output can be the next one's input.
+  operator DLTensor() const;  // NOLINT(google-explicit-constructor)
 
  private:
   std::shared_ptr<const void> owner_;

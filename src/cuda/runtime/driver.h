@@ -17,7 +17,7 @@ namespace castiron::cuda {
 // symbol that is found always has the type that the header declares.
 #define CASTIRON_QUOTE(name) #name
 #define CASTIRON_DRIVER_FUNCTION(name) \
-  decltype(::name)* name = library.function<decltype(::name)>(CASTIRON_QUOTE(name))
+  std::add_pointer_t<decltype(::name)> name = library.function<decltype(::name)>(CASTIRON_QUOTE(name))
 
 struct Driver {
   SharedLibrary library;
