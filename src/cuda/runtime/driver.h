@@ -16,8 +16,10 @@ namespace castiron::cuda {
 // cuda.h renames most functions to a versioned symbol. The name is expanded before it is quoted, so the
 // symbol that is found always has the type that the header declares.
 #define CASTIRON_QUOTE(name) #name
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a member's name
 #define CASTIRON_DRIVER_FUNCTION(name) \
-  std::add_pointer_t<decltype(::name)> name = library.function<decltype(::name)>(CASTIRON_QUOTE(name))
+  decltype(::name)* name = library.function<decltype(::name)>(CASTIRON_QUOTE(name))
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct Driver {
   SharedLibrary library;
