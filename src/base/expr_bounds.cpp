@@ -1,4 +1,5 @@
-// Ranges of expressions, proofs of inequalities, and the operations that rest on them: min, max and comparisons.
+// Ranges of expressions, proofs of inequalities, and the operations that rest on them: min, max and
+// comparisons.
 #include <algorithm>
 #include <array>
 

@@ -11,7 +11,8 @@
 
 namespace castiron {
 
-/// Symbol `i` of a signature is `Expr::size(i, range)`. Each is read off an input axis of size `a * symbol + b`.
+/// Symbol `i` of a signature is `Expr::size(i, range)`. Each is read off an input axis of size `a * symbol +
+/// b`.
 struct SizeSymbol {
   std::string name;
   Range range;

@@ -115,24 +115,23 @@ Value attention(const Value& q, const Value& k, const Value& v, const Value& bia
 }
 
 Value rebuild(const Value& node, std::vector<Value> inputs) {
-  return std::visit(
-      Overloaded{
-          [&](const Elementwise& op) {
-            switch (op.op) {
-              case ScalarOp::Cast: return cast(inputs[0], node.dtype());
-              case ScalarOp::Convert: return convert(inputs[0], node.dtype());
-              default: return elementwise(op.op, inputs);
-            }
-          },
-          [&](const Reindex& op) { return reindex(inputs[0], node.shape(), op.index); },
-          [&](const Reduce& op) { return reduce_last_axis(op.op, inputs[0]); },
-          [&](const Attention& op) {
-            return attention(inputs[0], inputs[1], inputs[2], optional_input(inputs, 3), op);
-          },
-          [&](const Stored&) { return stored(inputs[0]); },
-          [&](const auto&) { return Value(node->op, node.dtype(), node.shape(), inputs); },
-      },
-      node->op);
+  return std::visit(Overloaded{
+                        [&](const Elementwise& op) {
+                          switch (op.op) {
+                            case ScalarOp::Cast: return cast(inputs[0], node.dtype());
+                            case ScalarOp::Convert: return convert(inputs[0], node.dtype());
+                            default: return elementwise(op.op, inputs);
+                          }
+                        },
+                        [&](const Reindex& op) { return reindex(inputs[0], node.shape(), op.index); },
+                        [&](const Reduce& op) { return reduce_last_axis(op.op, inputs[0]); },
+                        [&](const Attention& op) {
+                          return attention(inputs[0], inputs[1], inputs[2], optional_input(inputs, 3), op);
+                        },
+                        [&](const Stored&) { return stored(inputs[0]); },
+                        [&](const auto&) { return Value(node->op, node.dtype(), node.shape(), inputs); },
+                    },
+                    node->op);
 }
 
 }  // namespace castiron::ir

@@ -63,7 +63,8 @@ Value where(const Value& condition, const Value& if_true, const Value& if_false)
 
 /// Keeps `axes`, with size 1. The result has `x`'s dtype; half types accumulate in float32.
 Value reduce(ReduceOp op, const Value& x, const std::vector<int>& axes);
-/// Along one axis, in `x`'s dtype, which should be a compute type. A row of -inf gives NaN, or zeros if `safe`.
+/// Along one axis, in `x`'s dtype, which should be a compute type. A row of -inf gives NaN, or zeros if
+/// `safe`.
 Value softmax(const Value& x, int axis, bool safe = false);
 /// See Matmul. The result has `dtype`, by default the operands'.
 Value matmul(const Value& a, const Value& b, const Value& bias = {}, std::optional<DType> dtype = {});

@@ -115,7 +115,8 @@ Value overwrite(const Value& base, const Value& update, int axis, const Expr& st
   if (shape == base.shape()) {
     return update;
   }
-  return {Overwrite{axis, start, update.size(axis) == 1 ? 1 : step}, base.dtype(), base.shape(), {base, update}};
+  return {
+      Overwrite{axis, start, update.size(axis) == 1 ? 1 : step}, base.dtype(), base.shape(), {base, update}};
 }
 
 Value gather(const Value& x, const Shape& shape, const std::vector<GatherIndex>& index) {
@@ -135,7 +136,8 @@ Value gather(const Value& x, const Shape& shape, const std::vector<GatherIndex>&
       continue;
     }
     const Value positions = cast(std::get<Value>(index[axis]), DType::Int64);
-    const Value checked = broadcast(elementwise(ScalarOp::CheckIndex, {positions, iota(x.size(axis))}), shape);
+    const Value checked =
+        broadcast(elementwise(ScalarOp::CheckIndex, {positions, iota(x.size(axis))}), shape);
     if (const std::optional<Expr> known = as_expr(checked)) {
       coordinates.push_back(*known);
     } else {

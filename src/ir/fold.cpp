@@ -82,7 +82,8 @@ Value fold_positions(ScalarOp op, const std::vector<Value>& operands) {
     case ScalarOp::NotEqual: return if_decided(1 - is_equal(*a, *b));
     case ScalarOp::Less: return if_decided(is_less(*a, *b));
     case ScalarOp::LessEqual: return if_decided(1 - is_less(*b, *a));
-    case ScalarOp::CheckIndex: return provably_less_equal(0, *a) && provably_less(*a, *b) ? operands[0] : Value();
+    case ScalarOp::CheckIndex:
+      return provably_less_equal(0, *a) && provably_less(*a, *b) ? operands[0] : Value();
     default: return {};
   }
 }

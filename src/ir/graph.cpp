@@ -121,7 +121,8 @@ Users users_of(const Graph& graph) {
   return users;
 }
 
-Graph rewrite(const Graph& graph, const std::function<Value(const Value& node, const Value& original)>& rule) {
+Graph rewrite(const Graph& graph,
+              const std::function<Value(const Value& node, const Value& original)>& rule) {
   std::unordered_map<const Node*, Value> replacements;
   for (const Value& original : sorted_nodes(graph)) {
     std::vector<Value> inputs;

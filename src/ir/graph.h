@@ -80,8 +80,9 @@ struct Matmul {
   bool operator==(const Matmul&) const = default;
 };
 
-/// q[batch, queries, heads, d], k[batch, keys, kv_heads, d] and v[batch, keys, kv_heads, dv], with an optional
-/// additive bias[batch, heads, queries, keys], give [batch, queries, heads, dv]. A fully masked row gives zeros.
+/// q[batch, queries, heads, d], k[batch, keys, kv_heads, d] and v[batch, keys, kv_heads, dv], with an
+/// optional additive bias[batch, heads, queries, keys], give [batch, queries, heads, dv]. A fully masked row
+/// gives zeros.
 struct Attention {
   double scale = 1;
   bool causal = false;  ///< Query `i` sees keys 0 to `i`.
@@ -93,8 +94,8 @@ struct Stored {
   bool operator==(const Stored&) const = default;
 };
 
-using Op = std::variant<Source, Constant, Iota, Elementwise, Reindex, Gather, Concat, Overwrite, Reduce, Matmul,
-                        Attention, Stored>;
+using Op = std::variant<Source, Constant, Iota, Elementwise, Reindex, Gather, Concat, Overwrite, Reduce,
+                        Matmul, Attention, Stored>;
 
 struct Node;
 
@@ -170,8 +171,8 @@ std::vector<Value> sorted_nodes(const Graph& graph);
 using Users = std::unordered_map<const Node*, std::vector<Value>>;
 Users users_of(const Graph& graph);
 
-/// Rebuilds the graph from its sources up. `rule` gets each node on its rebuilt inputs, and the node as it was,
-/// and returns the first or a replacement of the same dtype and shape.
+/// Rebuilds the graph from its sources up. `rule` gets each node on its rebuilt inputs, and the node as it
+/// was, and returns the first or a replacement of the same dtype and shape.
 Graph rewrite(const Graph& graph, const std::function<Value(const Value& node, const Value& original)>& rule);
 
 std::string to_string(const Graph& graph);

@@ -45,7 +45,8 @@ bool varies_along(const Value& value, int axis) {
     return depends_on(counter->value, axis);
   }
   if (const auto* view = value.as<Reindex>()) {
-    return std::ranges::any_of(view->index, [&](const Expr& coordinate) { return depends_on(coordinate, axis); });
+    return std::ranges::any_of(view->index,
+                               [&](const Expr& coordinate) { return depends_on(coordinate, axis); });
   }
   return value.as<Constant>() == nullptr && value.size(axis) != 1;
 }
@@ -67,7 +68,8 @@ Value without_reshape(const Value& value) {
     return value;
   }
   const Value& base = value.input(0);
-  const bool same_order = flatten(view->index, base.shape()) == flatten(coordinates_of(value.shape()), value.shape());
+  const bool same_order =
+      flatten(view->index, base.shape()) == flatten(coordinates_of(value.shape()), value.shape());
   return same_order && element_count(base.shape()) == element_count(value.shape()) ? base : value;
 }
 
@@ -88,7 +90,8 @@ std::optional<Shape> invert_position(const Expr& position, const Shape& shape, c
   Expr stride = 1;
   Expr outer = target;
   while (!remaining.empty()) {
-    const auto next = std::ranges::find_if(remaining, [&](size_t axis) { return (*strides)[axis] == stride; });
+    const auto next =
+        std::ranges::find_if(remaining, [&](size_t axis) { return (*strides)[axis] == stride; });
     if (next == remaining.end()) {
       return std::nullopt;
     }

@@ -36,8 +36,8 @@ std::optional<Strided> as_strided(const Value& value);
 /// Looks through a reshape: the value with the same elements in the same order.
 Value without_reshape(const Value& value);
 
-/// Given a `position` that maps the coordinates of `shape` one-to-one onto [0, element count), as reshapes and
-/// permutations do, the coordinates at which it equals `target`.
+/// Given a `position` that maps the coordinates of `shape` one-to-one onto [0, element count), as reshapes
+/// and permutations do, the coordinates at which it equals `target`.
 std::optional<Shape> invert_position(const Expr& position, const Shape& shape, const Expr& target);
 
 }  // namespace castiron::ir

@@ -27,10 +27,12 @@ std::string describe(const Op& op) {
           [](const Gather& gather) { return "gather " + to_string(gather.index); },
           [](const Concat& concat) { return fmt::format("concat axis={}", concat.axis); },
           [](const Overwrite& overwrite) {
-            return fmt::format("overwrite axis={} start={} step={}", overwrite.axis, to_string(overwrite.start),
-                               to_string(overwrite.step));
+            return fmt::format("overwrite axis={} start={} step={}", overwrite.axis,
+                               to_string(overwrite.start), to_string(overwrite.step));
           },
-          [](const Reduce& reduce) { return fmt::format("reduce {}", facts_of(combiner_of(reduce.op)).name); },
+          [](const Reduce& reduce) {
+            return fmt::format("reduce {}", facts_of(combiner_of(reduce.op)).name);
+          },
           [](const Matmul& matmul) { return fmt::format("matmul fused={}", matmul.fused); },
           [](const Attention& attention) {
             return fmt::format("attention scale={} causal={}", attention.scale, attention.causal);

@@ -73,7 +73,8 @@ ScalarOpFacts facts_of(ScalarOp op) {
     case ScalarOp::Sub: return {"sub", 2};
     case ScalarOp::Mul: return {"mul", 2};
     case ScalarOp::Div: return {"div", 2, kDivisionCost};
-    case ScalarOp::Fmod: return {.name = "fmod", .arity = 2, .cost = kTranscendentalCost, .discontinuous = true};
+    case ScalarOp::Fmod:
+      return {.name = "fmod", .arity = 2, .cost = kTranscendentalCost, .discontinuous = true};
     case ScalarOp::Pow: return {"pow", 2, kTranscendentalCost};
     case ScalarOp::Minimum: return {"minimum", 2};
     case ScalarOp::Maximum: return {"maximum", 2};
@@ -81,7 +82,8 @@ ScalarOpFacts facts_of(ScalarOp op) {
     case ScalarOp::Or: return {"bit_or", 2};
     case ScalarOp::Xor: return {"bit_xor", 2};
     case ScalarOp::Equal: return {.name = "equal", .arity = 2, .discontinuous = true, .gives_bool = true};
-    case ScalarOp::NotEqual: return {.name = "not_equal", .arity = 2, .discontinuous = true, .gives_bool = true};
+    case ScalarOp::NotEqual:
+      return {.name = "not_equal", .arity = 2, .discontinuous = true, .gives_bool = true};
     case ScalarOp::Less: return {.name = "less", .arity = 2, .discontinuous = true, .gives_bool = true};
     case ScalarOp::LessEqual:
       return {.name = "less_equal", .arity = 2, .discontinuous = true, .gives_bool = true};

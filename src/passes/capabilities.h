@@ -13,14 +13,13 @@ namespace castiron {
 struct Capabilities {
   /// The dtypes that its matmul library takes.
   std::vector<DType> library_matmul_dtypes;
-  /// Whether that library is faster with constant right-hand sides stored [k, n] rather than [n, k].
-  bool transposes_weights = false;
 
   /// Whether its own kernel can run this matmul, given operands that are contiguous along k.
   std::function<bool(const ir::Value& matmul)> fuses_matmul = [](const ir::Value&) { return false; };
-  /// Into how many parts to cut a fused matmul's sum at these sizes. `summed_for_free` says that a kernel which
-  /// can add up the parts follows anyway.
-  std::function<int(const ir::Value& matmul, std::span<const int64_t> sizes, bool summed_for_free)> matmul_splits;
+  /// Into how many parts to cut a fused matmul's sum at these sizes. `summed_for_free` says that a kernel
+  /// which can add up the parts follows anyway.
+  std::function<int(const ir::Value& matmul, std::span<const int64_t> sizes, bool summed_for_free)>
+      matmul_splits;
 
   std::function<bool(const ir::Value& attention)> fuses_attention = [](const ir::Value&) { return false; };
 };

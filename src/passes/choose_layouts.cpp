@@ -10,10 +10,12 @@ namespace {
 
 using ir::Value;
 
-// Whether rows that run along axis `along` are contiguous, and follow each other along `across` without overlap.
+// Whether rows that run along axis `along` are contiguous, and follow each other along `across` without
+// overlap.
 bool has_rows(const Value& matrix, int along, int across) {
   const std::optional<ir::Strided> view = ir::as_strided(matrix);
-  return view && (view->strides[along] == 1 || matrix.size(along) == 1) &&
+  // A widening has no memory of its own. Asking for a copy lets that of a weight be made once, at load.
+  return view && !ir::is_widening(view->base) && (view->strides[along] == 1 || matrix.size(along) == 1) &&
          (matrix.size(across) == 1 || provably_less_equal(matrix.size(along), view->strides[across])) &&
          provably_less_equal(0, view->strides[0]);
 }
@@ -22,17 +24,17 @@ bool has_rows(const Value& matrix, int along, int across) {
 bool has_aligned_rows(const Value& operand) {
   const std::optional<ir::Strided> view = ir::as_strided(operand);
   const auto is_aligned = [&](const Expr& elements) {
-    return provably_less_equal(0, elements) && provably_divisible(elements * size_of(operand.dtype()), kTensorAlignment);
+    return provably_less_equal(0, elements) &&
+           provably_divisible(elements * size_of(operand.dtype()), kTensorAlignment);
   };
   return view && view->strides.back() == 1 && is_aligned(view->offset) &&
          std::all_of(view->strides.begin(), view->strides.end() - 1, is_aligned);
 }
 
 // A stored copy of a matmul operand. One that the batch shares is stored once.
-Value stored_matrix(const Value& operand, bool transposed) {
+Value stored_matrix(const Value& operand) {
   const Value distinct = ir::varies_along(operand, 0) ? operand : ir::slice(operand, 0, 0, 1);
-  const Value copy = transposed ? ir::transpose(ir::stored(ir::transpose(distinct, 1, 2)), 1, 2) : ir::stored(distinct);
-  return ir::broadcast(copy, operand.shape());
+  return ir::broadcast(ir::stored(distinct), operand.shape());
 }
 
 class LayoutChooser {
@@ -51,12 +53,9 @@ class LayoutChooser {
     }
 
     std::vector<Value> inputs = node->inputs;
-    if (capabilities_.transposes_weights && is_movable(original.input(1)) && !has_rows(inputs[1], 1, 2)) {
-      inputs[1] = stored_matrix(inputs[1], /*transposed=*/true);
-    }
     for (const int position : {0, 1}) {
       if (!has_rows(inputs[position], 2, 1) && !has_rows(inputs[position], 1, 2)) {
-        inputs[position] = stored_matrix(inputs[position], /*transposed=*/false);
+        inputs[position] = stored_matrix(inputs[position]);
       }
     }
     if (inputs.size() > 2) {
@@ -79,12 +78,14 @@ class LayoutChooser {
   }
 
  private:
-  static bool kernel_reads(const Value& operand) { return has_rows(operand, 2, 1) && has_aligned_rows(operand); }
+  static bool kernel_reads(const Value& operand) {
+    return has_rows(operand, 2, 1) && has_aligned_rows(operand);
+  }
 
   static Value fused_matmul(const Value& node) {
     std::vector<Value> operands;
     for (const Value& operand : {node.input(0), node.input(1)}) {
-      operands.push_back(kernel_reads(operand) ? operand : stored_matrix(operand, /*transposed=*/false));
+      operands.push_back(kernel_reads(operand) ? operand : stored_matrix(operand));
     }
     Value product(ir::Matmul{.fused = true}, node.dtype(), node.shape(), operands);
     if (node->inputs.size() < 3) {

@@ -15,7 +15,8 @@ ir::Graph eliminate_common_subexpressions(const ir::Graph& graph) {
     const auto* source = node.as<ir::Source>();
     const Key key{node->inputs, source != nullptr ? source->buffer : Buffer{}, node.dtype(), node.shape()};
     std::vector<ir::Value>& candidates = seen[key];
-    const auto twin = std::ranges::find_if(candidates, [&](const ir::Value& other) { return other->op == node->op; });
+    const auto twin =
+        std::ranges::find_if(candidates, [&](const ir::Value& other) { return other->op == node->op; });
     return twin != candidates.end() ? *twin : candidates.emplace_back(node);
   });
 }

@@ -27,19 +27,22 @@ Value decompose(const Value& node, const ir::Attention& options) {
   const Expr& keys = k.size(1);
   const DType dtype = q.dtype();
 
-  Value scores = ir::reshape(ir::matmul(q, k), {batch, heads, queries, keys}) * ir::constant(options.scale, dtype);
+  Value scores =
+      ir::reshape(ir::matmul(q, k), {batch, heads, queries, keys}) * ir::constant(options.scale, dtype);
   if (node->inputs.size() > 3) {
     scores = scores + ir::convert(node.input(3), dtype);
   }
   if (options.causal) {
     const Shape square{queries, keys};
     const Shape at = coordinates_of(square);
-    const Value visible = ir::elementwise(ir::ScalarOp::LessEqual, {ir::iota(at[1], square), ir::iota(at[0], square)});
+    const Value visible =
+        ir::elementwise(ir::ScalarOp::LessEqual, {ir::iota(at[1], square), ir::iota(at[0], square)});
     scores = ir::where(visible, scores, ir::constant(-std::numeric_limits<double>::infinity(), dtype));
   }
 
   const Value weights = ir::reshape(ir::softmax(scores, 3, /*safe=*/true), {batch * heads, queries, keys});
-  const Value mixed = ir::reshape(ir::matmul(weights, ir::transpose(v, 1, 2)), {batch, heads, queries, node.size(3)});
+  const Value mixed =
+      ir::reshape(ir::matmul(weights, ir::transpose(v, 1, 2)), {batch, heads, queries, node.size(3)});
   return ir::convert(ir::transpose(mixed, 1, 2), node.dtype());
 }
 

@@ -47,7 +47,8 @@ Value decompose(const Value& matmul, const Capabilities& capabilities) {
   } else if (library_takes(dtype)) {
     return matmul;
   } else if (library_takes(compute_type(dtype))) {
-    return ir::convert(ir::matmul(ir::widen(matmul.input(0)), ir::widen(matmul.input(1)), bias), matmul.dtype());
+    return ir::convert(ir::matmul(ir::widen(matmul.input(0)), ir::widen(matmul.input(1)), bias),
+                       matmul.dtype());
   } else {
     sum = reduced_sum(matmul);
   }

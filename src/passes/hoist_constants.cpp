@@ -23,8 +23,9 @@ bool mentions_sizes(const Value& node) {
                                         [](const auto&) { return Shape{}; },
                                     },
                                     node->op);
-  return !is_static(node.shape()) ||
-         std::ranges::any_of(operands, [](const Expr& expr) { return !symbols_in(expr, Atom::Kind::Size).empty(); });
+  return !is_static(node.shape()) || std::ranges::any_of(operands, [](const Expr& expr) {
+    return !symbols_in(expr, Atom::Kind::Size).empty();
+  });
 }
 
 int64_t bytes_of(const Shape& shape, DType dtype) {
@@ -76,7 +77,8 @@ NodeSet constant_nodes(const ir::Graph& graph) {
   for (const Value& node : ir::sorted_nodes(graph)) {
     const auto* source = node.as<ir::Source>();
     if ((source == nullptr || source->buffer.space == Space::Weight) && !mentions_sizes(node) &&
-        std::ranges::all_of(node->inputs, [&](const Value& input) { return constants.contains(input.node()); })) {
+        std::ranges::all_of(node->inputs,
+                            [&](const Value& input) { return constants.contains(input.node()); })) {
       constants.insert(node.node());
     }
   }
@@ -86,7 +88,8 @@ NodeSet constant_nodes(const ir::Graph& graph) {
 HoistedProgram hoist_constants(const ir::Graph& graph, const Signature& signature) {
   HoistedProgram program;
   for (const WeightSpec& weight : signature.weights) {
-    const Buffer buffer{weight.written ? Space::State : Space::Weight, static_cast<int>(program.placements.size())};
+    const Buffer buffer{weight.written ? Space::State : Space::Weight,
+                        static_cast<int>(program.placements.size())};
     const int64_t bytes = bytes_of(weight.shape, weight.dtype);
     program.placements.push_back({buffer, weight.dtype, 0, weight.shape, dense_strides(weight.shape)});
     program.weight_bytes.push_back(weight.written ? 0 : bytes);

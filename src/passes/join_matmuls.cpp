@@ -53,7 +53,9 @@ ir::Graph join_matmuls(const ir::Graph& graph) {
     Value joined;
   };
   using Key = std::tuple<Value, DType, size_t>;
-  const auto key_of = [](const Value& matmul) { return Key{matmul.input(0), matmul.dtype(), matmul->inputs.size()}; };
+  const auto key_of = [](const Value& matmul) {
+    return Key{matmul.input(0), matmul.dtype(), matmul->inputs.size()};
+  };
 
   const ir::Users users = ir::users_of(graph);
   std::map<Key, Family> families;

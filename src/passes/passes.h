@@ -29,8 +29,9 @@ ir::Graph join_matmuls(const ir::Graph& graph);
 /// place: a strided view where that will do, and otherwise a stored copy.
 ir::Graph choose_layouts(const ir::Graph& graph, const Capabilities& capabilities);
 
-/// Cuts the sums of fused matmuls that are too small to fill the device at `sizes`. The parts are a batch, and
-/// adding them up is ordinary elementwise work, in a fixed order.
-ir::Graph split_matmuls(const ir::Graph& graph, const Capabilities& capabilities, std::span<const int64_t> sizes);
+/// Cuts the sums of fused matmuls that are too small to fill the device at `sizes`. The parts are a batch,
+/// and adding them up is ordinary elementwise work, in a fixed order.
+ir::Graph split_matmuls(const ir::Graph& graph, const Capabilities& capabilities,
+                        std::span<const int64_t> sizes);
 
 }  // namespace castiron

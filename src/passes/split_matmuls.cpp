@@ -43,7 +43,8 @@ Value split(const Value& matmul, int splits) {
 
 }  // namespace
 
-ir::Graph split_matmuls(const ir::Graph& graph, const Capabilities& capabilities, std::span<const int64_t> sizes) {
+ir::Graph split_matmuls(const ir::Graph& graph, const Capabilities& capabilities,
+                        std::span<const int64_t> sizes) {
   const ir::Users users = ir::users_of(graph);
   return ir::rewrite(graph, [&](const Value& node, const Value& original) {
     const auto* matmul = node.as<ir::Matmul>();

@@ -9,46 +9,6 @@ namespace {
 
 using ir::Value;
 
-struct Cut {
-  int axis = 0;
-  Expr inner_size;
-};
-
-// An axis that `position` divides into equal tiles.
-std::optional<Cut> find_tiled_axis(const Expr& position) {
-  for (const Term& term : position.terms()) {
-    for (const Atom& atom : term.factors) {
-      if (atom.is_symbol()) {
-        continue;
-      }
-      const Atom* axis = atom.left.atom();
-      if (axis == nullptr || axis->kind != Atom::Kind::Variable) {
-        return find_tiled_axis(atom.left);
-      }
-      if (atom.kind <= Atom::Kind::Mod && provably_divisible(axis->left, atom.right)) {
-        return Cut{axis->id, atom.right};
-      }
-    }
-  }
-  return std::nullopt;
-}
-
-// Splits tiled axes in two until `position` is affine in the coordinates.
-std::optional<View> as_view(Buffer buffer, DType dtype, const Shape& shape, const Expr& position) {
-  if (std::optional<Shape> strides = ir::strides_in(position, shape.size())) {
-    return View{buffer, dtype, position.offset(), shape, *std::move(strides)};
-  }
-  const std::optional<Cut> cut = find_tiled_axis(position);
-  if (!cut) {
-    return std::nullopt;
-  }
-  Shape finer = shape;
-  finer[cut->axis] = floor_div(shape[cut->axis], cut->inner_size);
-  finer.insert(finer.begin() + cut->axis + 1, cut->inner_size);
-  const Shape coarse = unflatten(flatten(coordinates_of(finer), finer), shape);
-  return as_view(buffer, dtype, finer, substitute_variables(position, coarse));
-}
-
 struct Placer {
   Buffer buffer;
   const ir::Users& users;
@@ -57,10 +17,15 @@ struct Placer {
   // `position` says where each element of `value` goes.
   bool place(const Value& value, const Expr& position) {
     if (const auto* source = value.as<ir::Source>()) {
-      const std::optional<View> view = as_view(buffer, value.dtype(), value.shape(), position);
-      return view && placements.emplace(source->buffer.index, *view).second;
+      const std::optional<Shape> strides = ir::strides_in(position, value.shape().size());
+      if (strides) {
+        placements[source->buffer.index] = {buffer, value.dtype(), position.offset(), value.shape(),
+                                            *strides};
+      }
+      return strides.has_value();
     }
-    if (std::ranges::any_of(value->inputs, [&](const Value& input) { return users.at(input.node()).size() != 1; })) {
+    if (std::ranges::any_of(value->inputs,
+                            [&](const Value& input) { return users.at(input.node()).size() != 1; })) {
       return false;
     }
     if (const auto* concat = value.as<ir::Concat>()) {

@@ -9,8 +9,8 @@ namespace castiron {
 
 struct Access {
   Shape index;
-  /// For a Concat or Overwrite: 1 where this input provides the element, unless a later one does. Elsewhere the
-  /// index is clamped into range, so that it is always safe to read.
+  /// For a Concat or Overwrite: 1 where this input provides the element, unless a later one does. Elsewhere
+  /// the index is clamped into range, so that it is always safe to read.
   Expr applies = 1;
 };
 

@@ -59,7 +59,8 @@ class Fuser {
     for (const Request& request : requests) {
       groups_[request.group].reads.push_back(node);
     }
-    if (const auto* concat = node.as<ir::Concat>(); concat != nullptr && node->inputs.size() > kMostInlinedParts) {
+    if (const auto* concat = node.as<ir::Concat>();
+        concat != nullptr && node->inputs.size() > kMostInlinedParts) {
       store_parts(node, concat->axis);
     } else if (!is_source) {
       open_group(node, node, coordinates_of(node.shape()));

@@ -10,8 +10,8 @@
 
 namespace castiron {
 
-/// A group with reductions works row by row. Its first `rank` axes pick the row; the others, if they have more
-/// than one element, run along it.
+/// A group with reductions works row by row. Its first `rank` axes pick the row; the others, if they have
+/// more than one element, run along it.
 struct Rows {
   int rank = 0;
   Expr length;
@@ -21,8 +21,9 @@ struct Rows {
 
 struct Group {
   ir::Value value;
-  ir::Value destination;  ///< The stored node that it fills: `value`, or a concatenation that this is part of.
-  Expr position;          ///< Of each element of `value` within `destination`.
+  ir::Value
+      destination;  ///< The stored node that it fills: `value`, or a concatenation that this is part of.
+  Expr position;    ///< Of each element of `value` within `destination`.
 
   std::optional<Rows> rows;
   /// The matmul or attention that the group is built around. `value` is the epilogue of a fused matmul, and

@@ -17,8 +17,8 @@ bool is_tiny(const Shape& domain, size_t copies);
 /// One more than the last variable that `index` uses.
 int leading_axes_used(const Shape& index);
 
-/// Whether reading `node` at `index` all over `domain` evaluates few of its elements more than once. What does
-/// not depend on the trailing axes is evaluated outside their loop.
+/// Whether reading `node` at `index` all over `domain` evaluates few of its elements more than once. What
+/// does not depend on the trailing axes is evaluated outside their loop.
 bool is_hardly_recomputed(const ir::Value& node, const Shape& index, const Shape& domain);
 
 }  // namespace castiron

@@ -54,7 +54,8 @@ Schedule schedule(const ir::Graph& graph, std::span<const int64_t> typical_sizes
     pin(graph.outputs[output], {Space::Output, output});
   }
 
-  // A buffer that the program also reads is overwritten last, from a copy, once nothing needs its old contents.
+  // A buffer that the program also reads is overwritten last, from a copy, once nothing needs its old
+  // contents.
   std::vector<ir::Write> deferred;
   for (const ir::Write& write : graph.writes) {
     if (sources.contains(write.target)) {

@@ -16,7 +16,8 @@ namespace castiron {
 constexpr int kTensorAlignment = 16;
 constexpr int kBufferAlignment = 256;
 
-/// A tensor inside a buffer. The offset and strides count elements; the stride of an axis of size 1 is arbitrary.
+/// A tensor inside a buffer. The offset and strides count elements; the stride of an axis of size 1 is
+/// arbitrary.
 struct View {
   Buffer buffer;
   DType dtype = DType::Float32;
@@ -37,7 +38,8 @@ using Argument = std::variant<Buffer, Expr, TensorMap>;
 /// What a CPU kernel returns. It finishes its range safely after a fault.
 enum class KernelStatus : uint8_t { Ok, IndexOutOfRange, DivisionByZero };
 
-/// A CPU kernel does work items [begin, end). `buffers` and `sizes` hold its Buffer and Expr arguments, in order.
+/// A CPU kernel does work items [begin, end). `buffers` and `sizes` hold its Buffer and Expr arguments, in
+/// order.
 using CpuKernel = int(void* const* buffers, const int64_t* sizes, int64_t begin, int64_t end);
 
 struct Kernel {
@@ -63,9 +65,10 @@ struct KernelStep {
 };
 
 /// out[b, m, n] = sum over k of a[b, m, k] * b[b, n, k], plus bias[n], by oneDNN or cuBLASLt.
-/// `a` and `b` share a dtype. Each is row- or column-major, with a leading dimension that covers the other axis,
-/// and any batch stride, zero included. `out` is dense, of that dtype or float32, and `bias` is dense, of `out`'s.
-/// Sums are float32 or wider throughout. CPU: float32, and bfloat16 from x86-64-v4 on. GPU: every float dtype.
+/// `a` and `b` share a dtype. Each is row- or column-major, with a leading dimension that covers the other
+/// axis, and any batch stride, zero included. `out` is dense, of that dtype or float32, and `bias` is dense,
+/// of `out`'s. Sums are float32 or wider throughout. CPU: float32, and bfloat16 from x86-64-v4 on. GPU: every
+/// float dtype.
 struct MatmulStep {
   View a;
   View b;
@@ -83,7 +86,8 @@ struct Step {
 struct Plan {
   Expr condition = 1;  ///< The sizes that it is meant for.
   std::vector<Step> steps;
-  std::vector<Expr> scratch_bytes;  ///< Of each Scratch buffer. Steps already share them where lifetimes allow.
+  std::vector<Expr>
+      scratch_bytes;  ///< Of each Scratch buffer. Steps already share them where lifetimes allow.
 };
 
 struct Target {
@@ -108,8 +112,8 @@ struct Program {
   std::vector<int64_t> weight_bytes;  ///< Of each Weight buffer; some are zero.
   std::vector<int64_t> state_bytes;   ///< Of each State buffer.
   /// Where each of `signature.weights` is kept. The view is static and has the weight's elements in row-major
-  /// order, though perhaps more axes. Packing only permutes and joins, so one strided copy stores a weight and
-  /// another reads it back.
+  /// order, though perhaps more axes. Packing only permutes and joins, so one strided copy stores a weight
+  /// and another reads it back.
   std::vector<View> placements;
 
   /// Fills the Weight buffers that are computed from others. It runs whenever weights have been stored.

@@ -51,7 +51,8 @@ TEST(Expr, ParsesGuardsAndSympy) {
 }
 
 TEST(Expr, RefusesWhatItCannotRead) {
-  for (const char* text : {"", "s0 +", "s0 / 2", "1.5", "__import__('os')", "s0 // 0", "99999999999999999999"}) {
+  for (const char* text :
+       {"", "s0 +", "s0 / 2", "1.5", "__import__('os')", "s0 // 0", "99999999999999999999"}) {
     EXPECT_THROW(parse(text), Error) << text;
   }
   EXPECT_THROW(parse(std::string(100000, '(')), Error);

@@ -1,0 +1,199 @@
+#include "codegen/body.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "ir/index_analysis.h"
+#include "plan/access.h"
+
+namespace castiron {
+namespace {
+
+using ir::ScalarOp;
+using ir::Value;
+using Kind = Instruction::Kind;
+
+class Lowering {
+ public:
+  Lowering(const Schedule& schedule, Expr column) : schedule_(schedule), column_(std::move(column)) {}
+
+  int element(const Value& node, const Shape& index) {
+    const auto key = std::pair(node.node(), index);
+    if (const auto known = elements_.find(key); known != elements_.end()) {
+      return known->second;
+    }
+    const int id = schedule_.buffers.contains(node.node()) ? load(node, index) : compute(node, index);
+    elements_.emplace(key, id);
+    return id;
+  }
+
+  int compute(const Value& node, const Shape& index) {
+    if (const auto* uniform = node.as<ir::Constant>()) {
+      return add({.kind = Kind::Constant, .dtype = node.dtype(), .constant = uniform->value});
+    }
+    if (const auto* counter = node.as<ir::Iota>()) {
+      return index_value(substitute_variables(counter->value, index), DType::Int64);
+    }
+    if (const auto* op = node.as<ir::Gather>()) {
+      return gather(node, *op, index);
+    }
+    if (const auto* op = node.as<ir::Reduce>()) {
+      Shape along_row = index;
+      along_row.push_back(column_);
+      const int operand = element(node.input(0), along_row);
+      return add({.kind = Kind::Reduce, .dtype = node.dtype(), .operands = {operand}, .reduction = op->op});
+    }
+    if (node.as<ir::Matmul>() != nullptr) {
+      return add({.kind = Kind::Accumulator, .dtype = node.dtype()});
+    }
+    if (const auto* op = node.as<ir::Elementwise>()) {
+      return elementwise(node, op->op, index);
+    }
+    return select(node, accesses_of(node, index));
+  }
+
+  int store(const Value& destination, const Expr& position, int value) {
+    const int buffer = body_.use({schedule_.buffers.at(destination.node()), destination.dtype(), true});
+    return add({.kind = Kind::Store,
+                .dtype = destination.dtype(),
+                .operands = {value},
+                .index = position,
+                .buffer = buffer});
+  }
+
+  Body finish(int result) {
+    body_.result = result;
+    return std::move(body_);
+  }
+
+ private:
+  int add(Instruction instruction) {
+    for (const int variable : symbols_in(instruction.index, Atom::Kind::Variable)) {
+      if (variable < kLoopVariables) {
+        instruction.variables.set(variable);
+      } else {
+        instruction.operands.push_back(variable - kLoopVariables);
+      }
+    }
+    for (const int operand : instruction.operands) {
+      instruction.variables |= body_.instructions[operand].variables;
+    }
+    if (instruction.kind == Kind::Accumulator) {
+      instruction.variables.set();
+    } else if (instruction.kind == Kind::Reduce) {
+      for (const int variable : symbols_in(column_, Atom::Kind::Variable)) {
+        instruction.variables.reset(variable);
+      }
+    }
+    body_.instructions.push_back(std::move(instruction));
+    return static_cast<int>(body_.instructions.size()) - 1;
+  }
+
+  int index_value(const Expr& value, DType dtype) {
+    return add({.kind = Kind::Index, .dtype = dtype, .index = value});
+  }
+
+  int apply(ScalarOp op, DType dtype, std::vector<int> operands) {
+    return add({.kind = Kind::Compute, .dtype = dtype, .operands = std::move(operands), .op = op});
+  }
+
+  int load(const Value& node, const Shape& index) {
+    const int buffer = body_.use({schedule_.buffers.at(node.node()), node.dtype()});
+    return add(
+        {.kind = Kind::Load, .dtype = node.dtype(), .index = flatten(index, node.shape()), .buffer = buffer});
+  }
+
+  // Without this, `x == x.max()` could compare a wide value with its own rounded copy.
+  int rounded(int id) {
+    const Instruction& value = body_.instructions[id];
+    const bool exact = value.kind == Kind::Load || value.kind == Kind::Constant ||
+                       (value.kind == Kind::Compute && value.op == ScalarOp::Cast);
+    return is_half(value.dtype) && !exact ? apply(ScalarOp::Cast, value.dtype, {id}) : id;
+  }
+
+  int elementwise(const Value& node, ScalarOp op, const Shape& index) {
+    if (ir::is_widening(node)) {
+      return element(node.input(0), index);
+    }
+    const bool discontinuous =
+        ir::facts_of(op).discontinuous || (op == ScalarOp::Cast && !is_float(node.dtype()));
+    std::vector<int> operands;
+    for (const Value& input : node->inputs) {
+      const int operand = element(input, index);
+      operands.push_back(discontinuous ? rounded(operand) : operand);
+    }
+    return apply(op, node.dtype(), operands);
+  }
+
+  // The last input whose access applies.
+  int select(const Value& node, const std::vector<Access>& accesses) {
+    std::optional<int> chosen;
+    for (size_t input = 0; input < accesses.size(); ++input) {
+      const Access& access = accesses[input];
+      if (access.applies == 0) {
+        continue;
+      }
+      const int value = element(node->inputs[input], access.index);
+      if (!chosen || access.applies == 1) {
+        chosen = value;
+      } else {
+        chosen =
+            apply(ScalarOp::Where, node.dtype(), {index_value(access.applies, DType::Bool), value, *chosen});
+      }
+    }
+    if (!chosen) {
+      internal_error("no input provides an element");
+    }
+    return *chosen;
+  }
+
+  int gather(const Value& node, const ir::Gather& op, const Shape& index) {
+    Shape at;
+    for (const Expr& coordinate : op.index) {
+      at.push_back(substitute(coordinate, [&](const Atom& symbol) -> std::optional<Expr> {
+        if (symbol.kind != Atom::Kind::Variable) {
+          return std::nullopt;
+        }
+        if (symbol.id < node.rank()) {
+          return index[symbol.id];
+        }
+        const int position = element(node.input(1 + symbol.id - node.rank()), index);
+        return Expr::variable(kLoopVariables + position, symbol.left);
+      }));
+    }
+    const Value& table = node.input(0);
+    return load(ir::base_of(table),
+                table.as<ir::Reindex>() != nullptr ? accesses_of(table, at)[0].index : at);
+  }
+
+  const Schedule& schedule_;
+  Expr column_;
+  Body body_;
+  std::map<std::pair<const ir::Node*, Shape>, int> elements_;
+};
+
+}  // namespace
+
+int Body::use(const BodyBuffer& buffer) {
+  const auto found = std::ranges::find(buffers, buffer.buffer, &BodyBuffer::buffer);
+  const auto position = static_cast<int>(found - buffers.begin());
+  if (found == buffers.end()) {
+    buffers.push_back(buffer);
+  }
+  return position;
+}
+
+Body lower_group(const Group& group, const Schedule& schedule, const Point& point) {
+  Lowering lowering(schedule, point.column);
+  const int value = lowering.compute(group.value, point.coordinates);
+  return lowering.finish(
+      lowering.store(group.destination, substitute_variables(group.position, point.coordinates), value));
+}
+
+Body lower_operand(const Value& value, const Schedule& schedule, const Point& point) {
+  Lowering lowering(schedule, point.column);
+  return lowering.finish(lowering.element(value, point.coordinates));
+}
+
+}  // namespace castiron

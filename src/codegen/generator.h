@@ -1,0 +1,40 @@
+// What a back end gives the compiler.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "passes/capabilities.h"
+#include "plan/schedule.h"
+#include "runtime/program.h"
+
+namespace castiron {
+
+/// C++ that defines one function, named by the macro KERNEL. Equal text means the same kernel.
+struct KernelSource {
+  Kernel kernel;  ///< Its symbol and module are filled in later.
+  std::string text;
+
+  /// The text with its name defined.
+  std::string named_text() const;
+};
+
+struct GeneratedStep {
+  KernelSource source;
+  KernelStep step;  ///< Its kernel number is filled in later.
+};
+
+struct Generator {
+  Target target;
+  Capabilities capabilities;
+  /// For any group but a library matmul.
+  std::function<GeneratedStep(const Group&, const Schedule&)> generate;
+  /// Compiles the sources into the program's kernels, in the same order, and its modules.
+  std::function<void(std::vector<KernelSource>, Program&)> build;
+};
+
+/// Calls `task` for 0 to `count - 1` on all cores, and rethrows a failure.
+void run_in_parallel(size_t count, const std::function<void(size_t)>& task);
+
+}  // namespace castiron

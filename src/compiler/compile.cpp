@@ -1,0 +1,142 @@
+#include "compiler/compile.h"
+
+#include <algorithm>
+#include <chrono>
+#include <ranges>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/switches.h"
+#include "compiler/size_classes.h"
+#include "cpu/compiler/cpu_generator.h"
+#include "cuda/compiler/cuda_generator.h"
+#include "import/import.h"
+#include "passes/passes.h"
+
+namespace castiron {
+namespace {
+
+class PhaseTimer {
+ public:
+  void finished(std::string_view phase) {
+    const auto now = std::chrono::steady_clock::now();
+    if (debugging("time")) {
+      fmt::print(stderr, "castiron: {} took {:.3f} s\n", phase,
+                 std::chrono::duration<double>(now - start_).count());
+    }
+    start_ = now;
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+std::string label_of(const Group& group) {
+  constexpr size_t kMostNames = 6;
+  std::vector<std::string> names;
+  for (const std::string& origin : std::views::reverse(group.origins)) {
+    if (!origin.empty() && std::ranges::find(names, origin) == names.end()) {
+      names.push_back(origin);
+    }
+  }
+  if (names.size() > kMostNames) {
+    names.erase(names.begin() + kMostNames - 2, names.end() - 1);
+    names.insert(names.end() - 1, "...");
+  }
+  std::string label;
+  for (const std::string& name : names) {
+    label += (label.empty() ? "" : ", ") + name;
+  }
+  return label.empty() ? group.value->origin : label;
+}
+
+// Turns graphs into plans, and collects each distinct kernel once.
+class Planner {
+ public:
+  Planner(const Generator& generator, bool allow_tf32) : generator_(generator), allow_tf32_(allow_tf32) {}
+
+  Plan plan(ir::Graph graph, const SizeClass& sizes) {
+    if (enabled("split-matmuls")) {
+      graph = split_matmuls(graph, generator_.capabilities, sizes.typical_sizes);
+    }
+    if (debugging("graph")) {
+      fmt::print(stderr, "{}\n", ir::to_string(graph));
+    }
+    const Schedule scheduled = schedule(graph, sizes.typical_sizes);
+    Plan plan{sizes.condition, {}, scheduled.scratch_bytes};
+    for (const Group& group : scheduled.groups) {
+      const auto* matmul = group.anchor ? group.anchor.as<ir::Matmul>() : nullptr;
+      if (matmul != nullptr && !matmul->fused) {
+        plan.steps.push_back({label_of(group), library_step(group.anchor, scheduled)});
+      } else {
+        plan.steps.push_back({label_of(group), kernel_step(group, scheduled)});
+      }
+    }
+    return plan;
+  }
+
+  std::vector<KernelSource> take_sources() { return std::move(sources_); }
+
+ private:
+  MatmulStep library_step(const ir::Value& matmul, const Schedule& scheduled) const {
+    MatmulStep step{scheduled.view_of(matmul.input(0)), scheduled.view_of(matmul.input(1)), std::nullopt,
+                    scheduled.view_of(matmul), allow_tf32_};
+    if (matmul->inputs.size() > 2) {
+      step.bias = scheduled.view_of(matmul.input(2));
+    }
+    return step;
+  }
+
+  KernelStep kernel_step(const Group& group, const Schedule& scheduled) {
+    GeneratedStep generated = generator_.generate(group, scheduled);
+    const auto [entry, is_new] = numbers_.emplace(generated.source.text, static_cast<int>(sources_.size()));
+    generated.step.kernel = entry->second;
+    if (is_new) {
+      Kernel& kernel = generated.source.kernel;
+      kernel.symbol = fmt::format("castiron_{}_{}", kernel.kind, entry->second);
+      if (debugging("source")) {
+        fmt::print(stderr, "{}\n", generated.source.named_text());
+      }
+      sources_.push_back(std::move(generated.source));
+    }
+    return generated.step;
+  }
+
+  const Generator& generator_;
+  bool allow_tf32_;
+  std::vector<KernelSource> sources_;
+  std::unordered_map<std::string, int> numbers_;
+};
+
+}  // namespace
+
+Program compile(std::string_view graph_json, const CompileOptions& options) {
+  const Generator generator = options.target == "cpu"
+                                  ? cpu::make_generator()
+                                  : cuda::make_generator(options.target, options.portable);
+
+  PhaseTimer timer;
+  ImportedProgram imported = import_program(graph_json);
+  timer.finished("import");
+  HoistedProgram optimized = optimize(std::move(imported.graph), imported.signature, generator.capabilities);
+  timer.finished("passes");
+
+  Program program;
+  program.target = generator.target;
+  program.signature = std::move(imported.signature);
+  program.weight_bytes = std::move(optimized.weight_bytes);
+  program.state_bytes = std::move(optimized.state_bytes);
+  program.placements = std::move(optimized.placements);
+
+  Planner planner(generator, options.allow_tf32);
+  program.prepare = planner.plan(optimized.prepare, {});
+  for (const SizeClass& sizes : size_classes(optimized.main, program.signature.symbols)) {
+    program.plans.push_back(planner.plan(optimized.main, sizes));
+  }
+  timer.finished("planning");
+  generator.build(planner.take_sources(), program);
+  timer.finished("building kernels");
+  return program;
+}
+
+}  // namespace castiron

@@ -1,0 +1,20 @@
+// No one choice of tiles suits both 16 tokens and 16,000, so an engine with dynamic sizes holds a few plans.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace castiron {
+
+struct SizeClass {
+  Expr condition = 1;
+  std::vector<int64_t> typical_sizes;
+};
+
+/// Classes by the row count of the largest fused matmul, smallest first. Without one whose rows vary, there
+/// is a single class, at the export's example.
+std::vector<SizeClass> size_classes(const ir::Graph& graph, const std::vector<SizeSymbol>& symbols);
+
+}  // namespace castiron

@@ -1,0 +1,121 @@
+#include "base/error.h"
+#include "codegen/body_printer.h"
+#include "codegen/loop_nest.h"
+#include "cpu/compiler/cpu_generator.h"
+
+namespace castiron::cpu {
+namespace {
+
+constexpr int kRow = 0;
+constexpr int kColumn = 1;
+
+// Long rows without a reduction are cut into pieces, so that threads can share them.
+constexpr int64_t kPieceColumns = 4096;
+
+class LoopPrinter {
+ public:
+  explicit LoopPrinter(BodyPrinter& printer) : printer_(printer) {}
+
+  // The statements for one row, or for its columns from `first` up to `last`.
+  std::string row(const std::string& columns) {
+    std::string text;
+    for (const int id : printer_.needed_for(printer_.body().result, {})) {
+      if (printer_.at(id).kind == Instruction::Kind::Reduce) {
+        text += reduction(id, columns);
+      } else if (!printer_.at(id).variables[kColumn]) {
+        text += printer_.statement(id);
+      } else {
+        continue;
+      }
+      scope_.insert(id);
+    }
+    if (!scope_.contains(printer_.body().result)) {
+      text += fmt::format("#pragma GCC ivdep\nfor (Index column = first; column < last; ++column) {{\n{}}}\n",
+                          column(printer_.body().result));
+    }
+    return text;
+  }
+
+ private:
+  std::string column(int result) {
+    std::string text;
+    for (const int id : printer_.needed_for(result, scope_)) {
+      text += printer_.statement(id);
+    }
+    return text;
+  }
+
+  std::string reduction(int id, const std::string& columns) {
+    const Instruction& reduce = printer_.at(id);
+    // PyTorch sums in a cascade. Summing in double is at least as accurate, however long the row.
+    const bool sums_floats = reduce.reduction == ir::ReduceOp::Sum && is_float(reduce.dtype);
+    const DType total = sums_floats ? DType::Float64 : reduce.dtype;
+    return printer_.definition(
+        id,
+        fmt::format("reduce_row({}, {}, [](auto a, auto b) {{ return op::{}(a, b); }}, [&](Index column) {{\n"
+                    "{}return t{};\n}})",
+                    columns, literal(ir::identity_of(reduce.reduction, total), total),
+                    ir::facts_of(ir::combiner_of(reduce.reduction)).name, column(reduce.operands[0]),
+                    reduce.operands[0]));
+  }
+
+  BodyPrinter& printer_;
+  BodyPrinter::Scope scope_;
+};
+
+std::string declarations(const BodyPrinter& printer) {
+  std::string text;
+  int position = 0;
+  for (const BodyBuffer& buffer : printer.body().buffers) {
+    text += fmt::format("auto* const b{0} = static_cast<{1}{2}*>(buffers[{0}]);\n", position++,
+                        buffer.written ? "" : "const ", storage_type(buffer.dtype));
+  }
+  position = 0;
+  for (const auto& [id, size] : printer.sizes()) {
+    text += fmt::format("const Index s{} = sizes[{}];\n", id, position++);
+  }
+  return text;
+}
+
+constexpr std::string_view kKernel =
+    R"(extern "C" [[gnu::flatten]] int KERNEL(void* const* buffers, const Index* sizes, Index begin, Index end) {{
+{declarations}Status status;
+const Index pieces = {pieces};
+for (Index item = begin; item < end; ++item) {{
+const Index row = item / pieces;
+const Index first = item % pieces * ({piece_columns});
+const Index last = op::minimum<Index>(first + {piece_columns}, {columns});
+{statements}}}
+return status.worst;
+}}
+)";
+
+}  // namespace
+
+GeneratedStep generate_loop(const Group& group, const Schedule& schedule) {
+  const LoopNest nest = choose_loop_nest(group, schedule);
+  const Point point =
+      nest.point(group, Expr::variable(kRow, nest.rows), Expr::variable(kColumn, nest.columns));
+  const Body body = lower_group(group, schedule, point);
+  const Expr piece_columns = group.rows ? nest.columns : min(nest.columns, kPieceColumns);
+  const Expr pieces = group.rows ? 1 : ceil_div(nest.columns, kPieceColumns);
+
+  BodyPrinter printer(body, {"row", "column"});
+  const std::string columns_text = printer.index(nest.columns);
+  const std::string pieces_text = printer.index(pieces);
+  const std::string piece_columns_text = printer.index(piece_columns);
+  const std::string statements = LoopPrinter(printer).row(columns_text);
+
+  GeneratedStep result;
+  result.source.kernel.kind = group.rows ? "reduction" : "loop";
+  result.source.text =
+      fmt::format(kKernel, fmt::arg("declarations", declarations(printer)), fmt::arg("pieces", pieces_text),
+                  fmt::arg("piece_columns", piece_columns_text), fmt::arg("columns", columns_text),
+                  fmt::arg("statements", statements));
+  result.step.arguments = printer.arguments();
+  result.step.work_items = nest.rows * pieces;
+  result.step.item_cost = piece_columns;
+  return result;
+}
+
+}  // namespace castiron::cpu

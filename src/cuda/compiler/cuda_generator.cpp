@@ -1,0 +1,58 @@
+#include "cuda/compiler/cuda_generator.h"
+
+#include <charconv>
+
+#include "base/error.h"
+#include "base/switches.h"
+#include "cuda/compiler/matmul_tiles.h"
+
+namespace castiron::cuda {
+namespace {
+
+constexpr int kOldestArchitecture = 80;
+
+void check_architecture(const std::string& architecture) {
+  constexpr std::string_view kPrefix = "sm_";
+  int number = 0;
+  if (architecture.starts_with(kPrefix)) {
+    std::from_chars(architecture.data() + kPrefix.size(), architecture.data() + architecture.size(), number);
+  }
+  if (architecture != fmt::format("{}{}", kPrefix, number) || number < kOldestArchitecture) {
+    fail("unknown target '{}'. Use cpu, cuda, or a GPU architecture from sm_{} on, such as sm_90.",
+         architecture, kOldestArchitecture);
+  }
+}
+
+GeneratedStep generate(const Group& group, const Schedule& schedule) {
+  if (!group.anchor) {
+    return generate_loop(group, schedule);
+  }
+  return group.anchor.as<ir::Matmul>() != nullptr ? generate_matmul(group, schedule)
+                                                  : generate_attention(group, schedule);
+}
+
+}  // namespace
+
+Generator make_generator(const std::string& architecture, bool portable) {
+  check_architecture(architecture);
+  const bool tuned = architecture == "sm_90" && !portable;
+
+  Generator generator;
+  generator.target = {Target::Device::Cuda, architecture};
+  Capabilities& capabilities = generator.capabilities;
+  capabilities.library_matmul_dtypes = {DType::Float16, DType::BFloat16, DType::Float32, DType::Float64};
+  if (tuned && enabled("fused-matmul")) {
+    capabilities.fuses_matmul = can_fuse_matmul;
+    capabilities.matmul_splits = choose_splits;
+  }
+  if (enabled("fused-attention")) {
+    capabilities.fuses_attention = can_fuse_attention;
+  }
+  generator.generate = generate;
+  generator.build = [tuned](std::vector<KernelSource> sources, Program& program) {
+    build_modules(std::move(sources), program, tuned);
+  };
+  return generator;
+}
+
+}  // namespace castiron::cuda

@@ -1,0 +1,28 @@
+// The GPU back end's compiler. It needs NVRTC, but no GPU.
+#pragma once
+
+#include <string>
+
+#include "codegen/generator.h"
+
+namespace castiron::cuda {
+
+/// An H100's. It only steers choices: every kernel is right on any number.
+constexpr int kMultiprocessors = 132;
+
+/// `architecture` is "sm_90" or the like. On sm_90, matmuls in the half types are our own unless `portable`.
+Generator make_generator(const std::string& architecture, bool portable);
+
+/// Elementwise loops and row reductions.
+GeneratedStep generate_loop(const Group& group, const Schedule& schedule);
+
+bool can_fuse_matmul(const ir::Value& matmul);
+GeneratedStep generate_matmul(const Group& group, const Schedule& schedule);
+
+bool can_fuse_attention(const ir::Value& attention);
+GeneratedStep generate_attention(const Group& group, const Schedule& schedule);
+
+/// Compiles each kernel into a cubin of its own. `tuned` allows what only sm_90 has.
+void build_modules(std::vector<KernelSource> sources, Program& program, bool tuned);
+
+}  // namespace castiron::cuda

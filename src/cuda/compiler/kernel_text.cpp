@@ -1,0 +1,115 @@
+#include "cuda/compiler/kernel_text.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/switches.h"
+
+namespace castiron::cuda {
+
+using Kind = Instruction::Kind;
+
+int lanes_for(const Expr& columns, int most) {
+  int lanes = enabled("vectors") ? most : 1;
+  while (!provably_divisible(columns, lanes)) {
+    lanes /= 2;
+  }
+  return lanes;
+}
+
+Expr lane_column(const Expr& columns, int lanes) {
+  return Expr::variable(kChunk, floor_div(columns, lanes)) * lanes + Expr::variable(kLane, lanes);
+}
+
+std::optional<Expr> ChunkPrinter::vector_start(const Instruction& access) const {
+  if (coefficient_of(access.index, kLane) != 1) {
+    return std::nullopt;
+  }
+  const Expr start = access.index - Expr::variable(kLane, lanes_);
+  const int aligned_elements = std::min(lanes_, kTensorAlignment / size_of(access.dtype));
+  return provably_divisible(start, aligned_elements) ? std::optional(start) : std::nullopt;
+}
+
+std::string ChunkPrinter::outside_lanes(int result, const std::function<bool(const Instruction&)>& allowed) {
+  std::string text;
+  for (const int id : printer_->needed_for(result, scope_)) {
+    const Instruction& instruction = printer_->at(id);
+    const bool is_ready =
+        std::ranges::all_of(instruction.operands, [&](int operand) { return scope_.contains(operand); });
+    if (!is_ready || vectors_.contains(id) || instruction.kind == Kind::Reduce ||
+        instruction.kind == Kind::Store || !allowed(instruction)) {
+      continue;
+    }
+    if (!instruction.variables[kLane]) {
+      text += printer_->statement(id);
+      scope_.insert(id);
+    } else if (const std::optional<Expr> start = vector_start(instruction);
+               start && instruction.kind == Kind::Load) {
+      text +=
+          fmt::format("const auto v{} = Vector<{}, {}>::load(b{} + ({}));\n", id,
+                      storage_type(instruction.dtype), lanes_, instruction.buffer, printer_->index(*start));
+      vectors_.insert(id);
+    }
+  }
+  return text;
+}
+
+std::string ChunkPrinter::outside_lanes(int result) {
+  return outside_lanes(result, [](const Instruction&) { return true; });
+}
+
+std::string ChunkPrinter::over_lanes(int result, std::string_view use) const {
+  std::string text;
+  for (const int id : printer_->needed_for(result, scope_)) {
+    text += vectors_.contains(id) ? printer_->definition(id, fmt::format("widen(v{}.elements[lane])", id))
+                                  : printer_->statement(id);
+  }
+  return fmt::format("#pragma unroll\nfor (int lane = 0; lane < {}; ++lane) {{\n{}{}}}\n", lanes_, text, use);
+}
+
+std::string ChunkPrinter::store(std::string_view condition) const {
+  const int id = printer_->body().result;
+  const Instruction& store = printer_->at(id);
+  const int value = store.operands[0];
+  const std::optional<Expr> start = vector_start(store);
+  if (!start) {
+    return over_lanes(value, fmt::format("if ({}) {{\n{}}}\n", condition, printer_->statement(id)));
+  }
+  const std::string_view type = storage_type(store.dtype);
+  return fmt::format("Vector<{}, {}> result;\n", type, lanes_) +
+         over_lanes(value, fmt::format("result.elements[lane] = narrow<{}>(t{});\n", type, value)) +
+         fmt::format("if ({}) {{\nresult.store(b{} + ({}));\n}}\n", condition, store.buffer,
+                     printer_->index(*start));
+}
+
+GeneratedStep assemble(const KernelFrame& frame, const BodyPrinter& printer) {
+  // No pointer is __restrict__: that would let loads move above the wait for the previous kernel.
+  std::string parameters = frame.parameters;
+  int position = 0;
+  for (const BodyBuffer& buffer : printer.body().buffers) {
+    parameters +=
+        fmt::format("{}{}* b{}, ", buffer.written ? "" : "const ", storage_type(buffer.dtype), position++);
+  }
+  std::string sizes;
+  for (const auto& [id, size] : printer.sizes()) {
+    parameters += fmt::format("Int64 size{}, ", id);
+    sizes += fmt::format("const Index s{0} = size{0};\n", id);
+  }
+  parameters.erase(parameters.rfind(','));
+
+  GeneratedStep result;
+  result.source.kernel.kind = frame.kind;
+  result.source.kernel.threads = frame.threads;
+  result.source.kernel.shared_bytes = frame.shared_bytes;
+  result.source.text = fmt::format(
+      "#include \"cuda/kernels/{}\"\nusing Index = {};\n{}"
+      "extern \"C\" __global__ void __launch_bounds__({}, {}) KERNEL({}) {{\n{}Status status{{}};\n{}}}\n",
+      frame.header, printer.fits_int32() ? "Int32" : "Int64", frame.definitions, frame.threads,
+      frame.blocks_at_once, parameters, sizes, frame.statements);
+  result.step.arguments = frame.arguments;
+  std::ranges::copy(printer.arguments(), std::back_inserter(result.step.arguments));
+  result.step.work_items = frame.blocks;
+  return result;
+}
+
+}  // namespace castiron::cuda

@@ -1,0 +1,143 @@
+// sm_90's barriers, tensor copies and warpgroup matrix instructions.
+#pragma once
+
+#include "cuda/kernels/prelude.cuh"
+
+constexpr int kWarpgroupSize = 128;
+
+/// A CUtensorMap.
+struct alignas(64) TensorMap {
+  UInt64 opaque[16];
+};
+
+/// An mbarrier in shared memory. It passes from one phase to the next once all its arrivals and bytes are in.
+struct Barrier {
+  UInt32 address;
+
+  void initialize(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+
+  void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
+
+  void arrive_and_expect(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
+  }
+
+  /// Waits until the phase of this parity is over. On a new barrier, parity 1 already is.
+  void wait(int parity) const {
+    asm volatile(
+        "{\n"
+        ".reg .pred done;\n"
+        "retry: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra retry;\n"
+        "}" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+/// Lets the copy engine see barriers that this thread has initialised.
+inline void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
+}
+
+inline void prefetch(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+/// Starts copying a box of a three-dimensional tensor to shared memory. Coordinates run from the innermost
+/// axis.
+inline void copy_box(UInt32 destination, const TensorMap& map, int x, int y, int z, Barrier arrived) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], "
+      "[%5];" ::"r"(destination),
+      "l"(&map), "r"(x), "r"(y), "r"(z), "r"(arrived.address)
+      : "memory");
+}
+
+// A tile in shared memory has rows of 128 bytes, in the copy engine's 128-byte swizzle, and starts at a
+// multiple of 1024 bytes.
+constexpr int kTileRowBytes = 128;
+
+/// Describes such a tile, from `address` on along its rows, to wgmma.
+inline UInt64 tile_descriptor(UInt32 address) {
+  constexpr UInt64 kLeadingOffset = UInt64{1} << 16;  // Unused with this swizzle.
+  constexpr UInt64 kEightRowStride = UInt64{8 * kTileRowBytes / 16} << 32;
+  constexpr UInt64 kSwizzle128 = UInt64{1} << 62;
+  return ((address & 0x3ffff) >> 4) | kLeadingOffset | kEightRowStride | kSwizzle128;
+}
+
+inline void begin_wgmma() {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+inline void commit_wgmma() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int kStillPending>
+void wait_for_wgmma() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kStillPending) : "memory");
+}
+
+/// Stops the compiler from moving uses of registers that wgmma writes to before this point.
+template <int kCount>
+void hold_registers(float (&registers)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    asm volatile("" : "+f"(registers[i])::"memory");
+  }
+}
+
+template <int kRegisters>
+void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+/// A queue of tiles from one producer thread to the consumer warps. Each thread keeps its own place in it.
+template <int kRows, int kStages>
+struct TileQueue {
+  static constexpr int kTileBytes = kRows * kTileRowBytes;
+  static constexpr int kBytes = kStages * kTileBytes;
+  static constexpr int kBarrierBytes = kStages * 2 * 8;
+
+  UInt32 tiles;
+  UInt32 barriers;
+  int stage = 0;
+  int parity = 0;
+
+  UInt32 tile() const { return tiles + stage * kTileBytes; }
+  Barrier filled() const { return {barriers + stage * 16}; }
+  Barrier emptied() const { return {barriers + stage * 16 + 8}; }
+
+  void advance() {
+    if (++stage == kStages) {
+      stage = 0;
+      parity ^= 1;
+    }
+  }
+
+  /// Called by a whole warp.
+  void initialize(int consumer_warps) const {
+    const TileQueue own{tiles, barriers, static_cast<int>(threadIdx.x % kWarpSize)};
+    if (own.stage < kStages) {
+      own.filled().initialize(1);
+      own.emptied().initialize(consumer_warps);
+      publish_barriers();
+    }
+  }
+
+  void push(const TensorMap& map, int x, int y, int z) {
+    emptied().wait(parity ^ 1);
+    filled().arrive_and_expect(kTileBytes);
+    copy_box(tile(), map, x, y, z, filled());
+    advance();
+  }
+};
