@@ -146,6 +146,18 @@ def test_inspect_and_bench(target: Target) -> None:
     assert re.search(r"median \d+\.\d+ ms", printed)
 
 
+def test_cpp_example_gives_the_same_bits_as_python(cpu_target: Target) -> None:
+    model = torch.nn.Sequential(torch.nn.Linear(3, 16), torch.nn.GELU(), torch.nn.LayerNorm(16))
+    x = torch.arange(6.0).view(2, 3)  # what the example feeds it
+    compiled = build(cpu_target, model, x)
+    compiled.save("model.iron")
+
+    printed = succeed("run_engine model.iron 2 3").partition(":")[2]
+
+    assert_same_bits(torch.tensor([float(value) for value in printed.split()]), compiled(x).flatten())
+    refuse("run_engine model.iron 2 4", "size 4 on axis 1")
+
+
 def test_bad_archives() -> None:
     compile_command = "castiron compile model.pt2 -o model.iron"
     Path("model.iron").write_text("an earlier engine")
