@@ -31,6 +31,9 @@ include(cmake/Dependencies.cmake)
 set(CMAKE_BUILD_RPATH $ORIGIN ${NVIDIA_ROOT}/lib)
 set(CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/../nvidia/cu13/lib)
 
+# An undefined symbol fails the link, rather than a later dlopen.
+string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,--no-undefined")
+
 add_library(castiron_options INTERFACE)
 target_include_directories(castiron_options INTERFACE src include)
 target_compile_options(castiron_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
@@ -41,10 +44,6 @@ target_link_libraries(castiron_options INTERFACE fmt::fmt nlohmann_json::nlohman
 function(castiron_sources target)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
-  if(NOT sources)
-    set(sources ${PROJECT_BINARY_DIR}/empty.cpp)
-    file(CONFIGURE OUTPUT ${sources} CONTENT "__attribute__((weak)) int main() {}")
-  endif()
   target_sources(${target} PRIVATE ${sources})
   target_link_libraries(${target} PRIVATE castiron_options)
 endfunction()
@@ -63,17 +62,15 @@ endif()
 
 add_library(castiron_cuda MODULE)
 castiron_sources(castiron_cuda src/cuda/runtime)
-target_link_libraries(castiron_cuda PRIVATE castiron nvidia::cudart_static nvidia::cublasLt)
+target_link_libraries(castiron_cuda PRIVATE castiron nvidia::cublasLt)
 
 # The compiler. It opens NVRTC only to build for a GPU.
 add_library(castiron_compiler SHARED)
 castiron_sources(castiron_compiler src/ir src/import src/passes src/plan src/codegen src/compiler
                  src/cpu/compiler src/cuda/compiler)
-target_link_libraries(castiron_compiler PUBLIC castiron PRIVATE PkgConfig::LIBZIP PkgConfig::XXHASH nvidia::headers
-                                                                Threads::Threads)
+target_link_libraries(castiron_compiler PUBLIC castiron PRIVATE PkgConfig::LIBZIP nvidia::headers Threads::Threads)
 
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS src/codegen/prelude/*.h src/cpu/kernels/*.h src/cuda/kernels/*.cuh)
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/codegen/embedded_files.h)
 add_custom_command(
   OUTPUT embedded_files.cpp
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src "-DFILES=${embedded}" -DOUTPUT=embedded_files.cpp
@@ -81,13 +78,11 @@ add_custom_command(
   DEPENDS ${embedded} cmake/Embed.cmake
   VERBATIM)
 target_sources(castiron_compiler PRIVATE embedded_files.cpp)
-endif()
 
 # The fronts.
 add_executable(castiron_cli)
 castiron_sources(castiron_cli src/cli)
 target_link_libraries(castiron_cli PRIVATE castiron_compiler CLI11::CLI11)
-target_link_options(castiron_cli PRIVATE -Wl,--unresolved-symbols=ignore-all)
 set_target_properties(
   castiron_cli PROPERTIES
   OUTPUT_NAME castiron
@@ -110,7 +105,6 @@ if(CASTIRON_TESTS)
   add_executable(castiron_tests)
   castiron_sources(castiron_tests tests/cpp)
   target_link_libraries(castiron_tests PRIVATE castiron_compiler GTest::gtest_main)
-  target_link_options(castiron_tests PRIVATE -Wl,--unresolved-symbols=ignore-all)
 
   # An example sees what a user sees: the public headers and the runtime.
   file(GLOB examples CONFIGURE_DEPENDS examples/cpp/*.cpp)

@@ -33,10 +33,6 @@ find_python_package(NVIDIA_ROOT nvidia.cu13)
 add_library(nvidia::headers INTERFACE IMPORTED)
 target_include_directories(nvidia::headers INTERFACE ${NVIDIA_ROOT}/include ${NVIDIA_ROOT}/include/cccl)
 
-add_library(nvidia::cudart_static STATIC IMPORTED)
-set_target_properties(nvidia::cudart_static PROPERTIES IMPORTED_LOCATION ${NVIDIA_ROOT}/lib/libcudart_static.a)
-target_link_libraries(nvidia::cudart_static INTERFACE nvidia::headers Threads::Threads rt ${CMAKE_DL_LIBS})
-
 add_library(nvidia::cublasLt SHARED IMPORTED)
 set_target_properties(nvidia::cublasLt PROPERTIES IMPORTED_LOCATION ${NVIDIA_ROOT}/lib/libcublasLt.so.13)
 target_link_libraries(nvidia::cublasLt INTERFACE nvidia::headers)
