@@ -1,0 +1,75 @@
+"""Generated loops and reductions: row lengths, vector widths, and the arithmetic of the preludes."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.export import Dim
+
+from support import assert_same_bits, check, on_device, runnable
+
+
+def row_statistics(x):
+    return x.softmax(-1), F.layer_norm(x, x.shape[-1:]), x.sum(-1), x.amax(0)
+
+
+@pytest.mark.parametrize("length", [3, 100, 1000, 50_001])
+def test_rows_of_each_length(target, length):
+    check(target, row_statistics, torch.randn(37, length))
+
+
+def test_rows_of_dynamic_length(target):
+    def statistics(x):
+        return x.softmax(-1), x - x.mean(-1, keepdim=True), x.square().sum()
+
+    calls = [torch.randn(shape).half() for shape in [(5, 64), (1, 1), (3, 4097), (130, 31)]]
+    check(target, statistics, *calls, dynamic_shapes=({0: Dim("rows"), 1: Dim("length")},))
+
+
+def test_long_sums_keep_their_digits(target):
+    check(target, lambda x: x.sum(-1), torch.rand(2, 3_000_000))
+
+
+def test_vectorised_functions_are_as_accurate_as_pytorchs(target):
+    def functions(narrow, wide):
+        return narrow.exp(), narrow.tanh(), narrow.erf(), wide.tanh(), wide.erf(), wide.sigmoid()
+
+    specials = torch.tensor([0.0, -0.0, torch.inf, -torch.inf, torch.nan, 200, -200, 1e-30])
+    narrow, wide = (torch.cat([torch.linspace(-end, end, 20_000), specials]) for end in (1, 6))
+    check(target, functions, (narrow, wide), allowance=False)
+
+
+def test_exp_over_its_whole_range(target):
+    x = torch.linspace(-110, 90, 100_000)
+    result = runnable(target, lambda x: x.exp(), x)(x.to(target.device))
+    torch.testing.assert_close(result.cpu(), x.double().exp().float(), rtol=3e-7, atol=3e-45)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_casts_round_every_half_value_and_tie_exactly(target, dtype):
+    def casts(halves, floats):
+        return halves.float(), floats.to(dtype)
+
+    halves = torch.arange(2**16).to(torch.int16).view(dtype)
+    halves = halves[~halves.isnan()]
+    ties = (halves[:-1].float() + halves[1:].float()).nan_to_num(0) / 2
+    around_ties = [ties, ties.nextafter(ties * 2), ties.nextafter(ties / 2)]
+    floats = torch.cat([halves.float(), *around_ties, torch.tensor([65519.9, 65520, 3.4e38, 1e-40])])
+    compiled = runnable(target, casts, (halves, floats))
+    assert_same_bits(compiled(*on_device((halves, floats), target.device).args), casts(halves, floats))
+
+
+def test_a_wide_value_equals_its_own_stored_maximum(target):
+    def hits(a, b):
+        product = a * b
+        return product == product.amax(0, keepdim=True)
+
+    arguments = tuple(torch.randn(2, 40, 50).half())
+    assert runnable(target, hits, arguments)(*on_device(arguments, target.device).args).any(0).all()
+
+
+def test_concatenations_of_few_and_many_parts(target):
+    def joined(x):
+        rotated = torch.cat([-x[:, 32:], x[:, :32]], 1)
+        return rotated * x, torch.cat([x[:, :width].sin() for width in range(1, 9)], 1).sum(1)
+
+    check(target, joined, torch.randn(100, 64), torch.randn(1, 64), dynamic_shapes=({0: Dim("rows")},))
