@@ -155,7 +155,6 @@ GeneratedStep generate_loop(const Group& group, const Schedule& schedule) {
   KernelFrame frame;
   frame.kind = group.rows ? "reduction" : "loop";
   frame.header = "prelude.cuh";
-  frame.statements = "let_next_kernel_start();\n";
   if (group.rows) {
     ReductionWriter(printer, nest, lanes, schedule).write(frame);
   } else {

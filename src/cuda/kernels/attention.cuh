@@ -253,7 +253,6 @@ __forceinline__ void attention(HeadsView<const T> q, HeadsView<const T> k, Heads
     operands.v[stage].template load<kThreads>(v, batch, first_key, keys, key_head);
     commit_copies();
   };
-  let_next_kernel_start();
   wait_for_previous_kernel();
   operands.q.template load<kThreads>(q, batch, block_query, sizes.queries, head);
   load_step(0, 0);

@@ -204,7 +204,6 @@ __forceinline__ void matmul(const TensorMap& map_a, const TensorMap& map_b, Matm
   const QueueB b{shared_address(shared) + QueueA::kBytes, barriers + QueueA::kBarrierBytes};
   const MatmulTiles<Config> tiles{sizes};
 
-  let_next_kernel_start();
   const int warp =
       __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);  // Shows the compiler that it is uniform.
   const bool is_first_lane = threadIdx.x % kWarpSize == 0;
