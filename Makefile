@@ -4,7 +4,7 @@ BIN := .venv/bin
 BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config libcli11-dev libdlpack-dev libdnnl-dev libfmt-dev \
                   libgtest-dev libxxhash-dev libzip-dev nlohmann-json3-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
-CXX_FILES = $(shell find include src tests examples -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
+CXX_FILES = $(shell find include src tests examples scripts -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
 JOBS ?= $(shell nproc)
 # A worker that tests BERT holds it in several precisions, about 3 GiB.
 TEST_JOBS ?= 2

@@ -30,7 +30,8 @@ class Unit:
     reads: list[Path]
 
     def fingerprint(self, tool_version: str) -> str:
-        digest = hashlib.sha256((tool_version + self.flags.replace(str(ROOT), "")).encode())
+        setting = f"{tool_version} {self.source} {self.flags}".replace(str(ROOT), "")
+        digest = hashlib.sha256(setting.encode())
         for path in [ROOT / ".clang-tidy", self.source, *sorted(self.reads)]:
             digest.update(path.read_bytes())
         return digest.hexdigest()
@@ -55,12 +56,34 @@ def files_read() -> dict[Path, list[Path]]:
 
 
 def built_units() -> list[Unit]:
-    reads = files_read()
+    # Clang's own omp.h comes in a package that conflicts with other versions of itself, so GCC's is used,
+    # less one attribute that Clang cannot parse.
+    gcc_headers = output_of("g++", "-print-file-name=include").strip()
+    arguments = ["-p", str(BUILD), f"--extra-arg=-idirafter{gcc_headers}", "--extra-arg=-D__malloc__(...)="]
+
     commands = json.loads((BUILD / "compile_commands.json").read_text())
     flags = {Path(entry["file"]): entry["command"] for entry in commands}
-    return [
-        Unit(source, ["-p", str(BUILD)], flags[source], reads[source]) for source in flags if is_ours(source)
-    ]
+    reads = files_read()
+    if unbuilt := [source for source in flags if is_ours(source) and source not in reads]:
+        sys.exit(f"{unbuilt[0]} has not been built. Run `make build` first.")
+    return [Unit(source, arguments, flags[source], reads[source]) for source in flags if is_ours(source)]
+
+
+def run_time_units() -> list[Unit]:
+    """The headers that generated code is compiled against, which the build only embeds."""
+    builtins = ROOT / "scripts/nvrtc_builtins.h"
+    common = ["-xc++-header", "-std=c++17", "-Wall", "-Wextra", f"-I{ROOT}/src"]
+    for_gpu = ["--target=nvptx64", "-march=sm_90a", "-DCASTIRON_DEPENDENT_LAUNCH=1", f"-include{builtins}"]
+
+    # With no <cmath> there, `x != x` is how NaN is found.
+    options = ["--checks=-misc-redundant-expression", "--"]
+
+    shared = [*ROOT.glob("src/codegen/prelude/*.h"), builtins]
+    units = []
+    for pattern, flags in [("src/cpu/kernels/*.h", common), ("src/cuda/kernels/*.cuh", common + for_gpu)]:
+        headers = list(ROOT.glob(pattern))
+        units += [Unit(header, options + flags, " ".join(flags), shared + headers) for header in headers]
+    return units
 
 
 def check(unit: Unit, tool_version: str) -> bool:
@@ -79,7 +102,8 @@ def check(unit: Unit, tool_version: str) -> bool:
 
 def main() -> int:
     chosen = [Path(name).resolve() for name in sys.argv[1:]] or OUR_FOLDERS
-    units = [unit for unit in built_units() if any(unit.source.is_relative_to(path) for path in chosen)]
+    units = built_units() + run_time_units()
+    units = [unit for unit in units if any(unit.source.is_relative_to(path) for path in chosen)]
     tool_version = output_of(CLANG_TIDY, "--version")
     PASSES.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
