@@ -76,8 +76,7 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensors& te
   // With the widest elements first and the header padded, every tensor is aligned for readers that map the
   // file.
   std::vector<std::pair<std::string, Tensor>> ordered(tensors.begin(), tensors.end());
-  std::ranges::stable_sort(ordered, std::greater(),
-                           [](const auto& each) { return each.second.dtype().bits; });
+  std::ranges::sort(ordered, std::greater(), [](const auto& each) { return each.second.dtype().bits; });
 
   Json header = Json::object();
   size_t offset = 0;
