@@ -71,7 +71,7 @@ class ZipFolder {
       return zip;
     }
     if (code == ZIP_ER_NOENT) {
-      fail("no such file");
+      fail("No such file");
     }
     if (code == ZIP_ER_NOZIP) {
       fail("it is truncated, or is not a .pt2 archive. {}", kRemedy);

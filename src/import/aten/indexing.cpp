@@ -5,13 +5,16 @@
 namespace castiron::aten {
 namespace {
 
-Value positions_from(const Value& index) {
-  if (index.dtype() == DType::Bool || index.dtype() == DType::UInt8) {
+/// A subscript as positions along an axis of `size`. Unlike other indices, a negative one counts from the
+/// end.
+Value positions_from(const Value& subscript, const Expr& size) {
+  if (subscript.dtype() == DType::Bool || subscript.dtype() == DType::UInt8) {
     fail(
         "indexing with a mask gives a data-dependent size, which Castiron does not support. "
         "Use torch.where or masked_fill.");
   }
-  return ir::cast(index, DType::Int64);
+  const Value position = ir::cast(subscript, DType::Int64);
+  return where(is_negative(position), position + ir::iota(size), position);
 }
 
 /// Replaces the axes of `x` from `first` on, one for each of `indices`, by the axes that those broadcast to.
@@ -48,9 +51,8 @@ Value index(const Call& call) {
       others.push_back(axis);
       continue;
     }
-    const Value position = positions_from(given[axis]);
     indexed.push_back(axis);
-    indices.push_back(where(is_negative(position), position + size_like(position, x.size(axis)), position));
+    indices.push_back(positions_from(given[axis], x.size(axis)));
   }
   if (indexed.empty()) {
     fail("at least one index must be a tensor");
@@ -64,14 +66,14 @@ Value index(const Call& call) {
 
 Value index_select(const Call& call) {
   const Value x = call.value("self");
-  const Value positions = at_least_1d(positions_from(call.value("index")));
+  const Value positions = at_least_1d(call.value("index"));
   const Value result = take(at_least_1d(x), call.axis("dim", x.rank()), {positions}, call.sizes());
   return x.rank() == 0 ? ir::reshape(call.sizes().conform(result, {1}), {}) : result;
 }
 
 Value gather(const Call& call) {
   const Value x = at_least_1d(call.value("self"));
-  const Value positions = at_least_1d(positions_from(call.value("index")));
+  const Value positions = at_least_1d(call.value("index"));
   if (positions.rank() != x.rank()) {
     fail("'index' has {} axes, but 'self' has {}", positions.rank(), x.rank());
   }
@@ -95,7 +97,7 @@ void define_indexing(Operators& ops) {
   ops.define({"gather"}, gather);
   // The other arguments only affect the gradient.
   ops.define({"embedding"}, [](const Call& call) {
-    return take(call.value("weight"), 0, {positions_from(call.value("indices"))}, call.sizes());
+    return take(call.value("weight"), 0, {call.value("indices")}, call.sizes());
   });
 }
 

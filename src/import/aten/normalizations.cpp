@@ -116,6 +116,18 @@ Value batch_norm(const Call& call) {
                      input.dtype());
 }
 
+Value cosine_similarity(const Call& call) {
+  const Promoted operands = call.promote({"x1", "x2"}, Promotion::Float);
+  const Shape shape = ir::broadcast_shapes(operands.values[0].shape(), operands.values[1].shape());
+  const int axis = call.axis("dim", static_cast<int>(shape.size()), 1);
+  const auto unit = [&](const Value& operand) {
+    const Value x = at_least_1d(ir::broadcast(operand, shape));
+    return x / maximum(sqrt(sum(x * x, {axis})), call.scalar("eps", x.dtype(), 1e-8));
+  };
+  const Value cosine = sum(unit(operands.values[0]) * unit(operands.values[1]), {axis});
+  return operands.result(ir::reshape(cosine, splice(cosine.shape(), axis, 1, {})));
+}
+
 }  // namespace
 
 void define_normalizations(Operators& ops) {
@@ -129,6 +141,7 @@ void define_normalizations(Operators& ops) {
   ops.define({"rms_norm"}, rms_norm);
   ops.define({"group_norm", "native_group_norm"}, group_norm);
   ops.define({"batch_norm"}, batch_norm);
+  ops.define({"cosine_similarity"}, cosine_similarity);
 }
 
 }  // namespace castiron::aten

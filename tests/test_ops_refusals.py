@@ -1,0 +1,91 @@
+"""What the importer cannot compile, it refuses by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.export import Dim
+
+import castiron
+from support import Target, as_module, build
+
+
+def autocast_region(x: Tensor) -> Tensor:
+    with torch.autocast("cpu"):
+        return x @ x
+
+
+def write_to_expanded(x: Tensor) -> Tensor:
+    x.expand(2, 4, 4)[0].add_(1)
+    return x
+
+
+REFUSED: dict[str, Callable[[Tensor], Any]] = {
+    "higher_order.cond": lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
+    "higher_order.wrap_with_autocast": autocast_region,
+    "data-dependent size": lambda x: x[x > 0],
+    "complex64": lambda x: x.to(torch.complex64),
+    "dropout in training mode": lambda x: F.dropout(x, 0.5, training=True),
+    "dropout in attention": lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5),
+    "only with running statistics": lambda x: F.batch_norm(x, None, None, training=True),
+    "not 'reflect'": lambda x: F.pad(x, (1, 1), mode="reflect"),
+    "no other matrix norms": lambda x: torch.linalg.norm(x, 1),
+    "expanded tensor": write_to_expanded,
+    "shape of an input": lambda x: x.t_(),
+    "mixes devices": lambda x: (x + 1, x.to("meta")),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_refusal_names_its_cause(cpu_target: Target, message: str) -> None:
+    with pytest.raises(castiron.Error, match=message):
+        castiron.compile(
+            as_module(REFUSED[message]), (torch.ones(4, 4),), strict=True, target=cpu_target.compile_target
+        )
+
+
+def test_all_unknown_operators_are_listed_with_their_source_lines(cpu_target: Target) -> None:
+    def forward(x: Tensor) -> Tensor:  # export keeps only the frames of functions with this name
+        y = torch.lgamma(x)
+        return torch.special.bessel_j0(y) + torch.lgamma(y)
+
+    with pytest.raises(castiron.Error) as raised:
+        build(cpu_target, forward, torch.ones(3))
+    message = str(raised.value)
+    assert message.count("aten.lgamma.default") == 1
+    assert "aten.special_bessel_j0.default" in message
+    assert "y = torch.lgamma(x)" in message
+
+
+def test_a_refused_argument_is_reported_with_its_operator_and_source_line(cpu_target: Target) -> None:
+    def forward(x: Tensor) -> Tensor:
+        return F.dropout(x, 0.5, training=True)
+
+    with pytest.raises(
+        castiron.Error, match=r"(?s)aten\.dropout\.default.*test_ops_refusals\.py.*F\.dropout"
+    ):
+        build(cpu_target, forward, torch.ones(3))
+
+
+def test_symbolic_integer_inputs_and_outputs_are_refused(cpu_target: Target) -> None:
+    with pytest.raises(castiron.Error, match="input 'count' is a symbolic number"):
+        build(cpu_target, lambda x, count: x * count, (torch.ones(3), 5), dynamic_shapes=(None, Dim.DYNAMIC))
+    with pytest.raises(castiron.Error, match=r"output .* is a symbolic number"):
+        build(
+            cpu_target, lambda x: (x + 1, 2 * x.shape[0]), torch.ones(3), dynamic_shapes=({0: Dim.DYNAMIC},)
+        )
+
+
+def test_a_result_that_differs_from_the_record_is_refused(cpu_target: Target) -> None:
+    torch.set_default_dtype(torch.float64)
+    try:
+        program = torch.export.export(as_module(lambda x: x / 2), (torch.arange(3),))
+    finally:
+        torch.set_default_dtype(torch.float32)
+    with pytest.raises(castiron.Error, match=r"float32\[3\], but the export recorded float64\[3\]"):
+        castiron.compile(program, strict=True, target=cpu_target.compile_target)
