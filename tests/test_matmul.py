@@ -89,6 +89,11 @@ def test_packed_weights_compute_and_read_back(target):
         assert torch.equal(compiled.state_dict()[name].cpu(), weight), name
 
 
+def test_long_float32_sums_keep_their_digits(target):
+    calls = [randn(rows, 3000, dtype=torch.float32) for rows in (130, 1, 8)]
+    check(target, nn.Linear(3000, 256), *calls, dynamic_shapes=({0: Dim("rows")},))
+
+
 def test_integers_are_exact(cpu_target):
     a, b = torch.randint(-(2**30), 2**30, (2, 7, 19))
     check(cpu_target, lambda a, b: a @ b.T, (a, b))

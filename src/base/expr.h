@@ -34,8 +34,8 @@ struct Term;
 
 class Expr {
  public:
-  Expr(int64_t value = 0)
-      : offset_(value) {}  // NOLINT(google-explicit-constructor): a static size is an Expr
+  // NOLINTNEXTLINE(google-explicit-constructor): a static size is an Expr
+  Expr(int64_t value = 0) : offset_(value) {}
 
   /// The engine's size symbol `id`, bound at each call. Prints as "s<id>".
   static Expr size(int id, Range range);

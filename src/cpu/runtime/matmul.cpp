@@ -1,5 +1,6 @@
 #include "cpu/runtime/matmul.h"
 
+#include <algorithm>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -11,6 +12,8 @@ namespace {
 
 using Description = dnnl::memory::desc;
 using Primitive = dnnl::matmul::primitive_desc;
+
+constexpr int64_t kBlockLength = 256;
 
 dnnl::memory::data_type data_type_of(DType dtype) {
   CASTIRON_ASSERT(dtype == DType::Float32 || dtype == DType::BFloat16);
@@ -36,7 +39,8 @@ Description describe_operand(const MatmulOperand& operand, int64_t batch, bool t
   return {shape, data_type_of(operand.dtype), strides};
 }
 
-Primitive choose_primitive(const MatmulProblem& problem, int64_t batch, const dnnl::engine& engine) {
+Primitive choose_primitive(const MatmulProblem& problem, int64_t batch, bool accumulates,
+                           const dnnl::engine& engine) {
   const Description a = describe_operand(problem.a, batch);
   const Description b = describe_operand(problem.b, batch, /*transposed=*/true);
   const Description bias = problem.bias ? describe_operand(*problem.bias, batch) : Description();
@@ -46,6 +50,11 @@ Primitive choose_primitive(const MatmulProblem& problem, int64_t batch, const dn
   // oneDNN's own scratchpad ties a primitive to the thread that made it.
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
+  if (accumulates) {
+    dnnl::post_ops add_to_out;
+    add_to_out.append_sum();
+    attributes.set_post_ops(add_to_out);
+  }
 #if DNNL_VERSION_MAJOR >= 3
   return {engine, a, b, bias, out, attributes};
 #else
@@ -54,12 +63,13 @@ Primitive choose_primitive(const MatmulProblem& problem, int64_t batch, const dn
 }
 
 /// Empty where oneDNN refuses the batch's strides, or has only its reference loops for them.
-std::optional<Primitive> choose_batched_primitive(const MatmulProblem& problem, const dnnl::engine& engine) {
+std::optional<Primitive> choose_batched_primitive(const MatmulProblem& problem, bool accumulates,
+                                                  const dnnl::engine& engine) {
   if (problem.batch == 1 || (problem.a.batch_stride == 0 && problem.b.batch_stride == 0)) {
     return std::nullopt;
   }
   try {
-    Primitive primitive = choose_primitive(problem, problem.batch, engine);
+    Primitive primitive = choose_primitive(problem, problem.batch, accumulates, engine);
     const bool is_reference = std::string_view(primitive.impl_info_str()).starts_with("ref");
     return is_reference ? std::nullopt : std::optional(primitive);
   } catch (const dnnl::error&) {
@@ -69,14 +79,11 @@ std::optional<Primitive> choose_batched_primitive(const MatmulProblem& problem, 
 
 }  // namespace
 
-Matmul::Matmul(const MatmulProblem& problem, const LoadedCode& code, const dnnl::stream& stream)
-    : problem_(problem), code_(&code), stream_(stream) {
-  if (problem.sums_nothing()) {
-    return;
-  }
+Product::Product(const MatmulProblem& problem, bool accumulates, const dnnl::stream& stream)
+    : problem_(problem), stream_(stream) {
   const dnnl::engine engine = stream.get_engine();
-  const std::optional<Primitive> batched = choose_batched_primitive(problem, engine);
-  const Primitive chosen = batched ? *batched : choose_primitive(problem, 1, engine);
+  const std::optional<Primitive> batched = choose_batched_primitive(problem, accumulates, engine);
+  const Primitive chosen = batched ? *batched : choose_primitive(problem, 1, accumulates, engine);
   calls_ = batched ? 1 : problem.batch;
   primitive_ = dnnl::matmul(chosen);
   workspace_bytes_ = chosen.scratchpad_desc().get_size();
@@ -95,27 +102,58 @@ Matmul::Matmul(const MatmulProblem& problem, const LoadedCode& code, const dnnl:
   }
 }
 
-void Matmul::run(const Addresses& addresses) {
-  if (problem_.sums_nothing()) {
-    fill_with_bias(problem_, *code_, addresses, nullptr);
-    return;
-  }
+void Product::run(const Addresses& addresses, int64_t first) {
   if (workspace_bytes_ != 0) {
     arguments_.at(DNNL_ARG_SCRATCHPAD).set_data_handle(addresses.workspace);
   }
   for (int64_t matrix = 0; matrix < calls_; ++matrix) {
-    const auto point_at = [&](int role, const MatmulOperand& operand) {
-      const int64_t byte_offset = matrix * operand.batch_stride * size_of(operand.dtype);
-      arguments_.at(role).set_data_handle(operand.address(addresses) + byte_offset);
+    const auto point_at = [&](int role, const MatmulOperand& operand, int64_t column = 0) {
+      const int64_t offset =
+          matrix * operand.batch_stride + column * (operand.row_major ? 1 : operand.leading);
+      arguments_.at(role).set_data_handle(operand.address(addresses) + offset * size_of(operand.dtype));
     };
-    point_at(DNNL_ARG_SRC, problem_.a);
-    point_at(DNNL_ARG_WEIGHTS, problem_.b);
+    point_at(DNNL_ARG_SRC, problem_.a, first);
+    point_at(DNNL_ARG_WEIGHTS, problem_.b, first);
     point_at(DNNL_ARG_DST, problem_.out);
     if (problem_.bias) {
       point_at(DNNL_ARG_BIAS, *problem_.bias);
     }
     primitive_.execute(stream_, arguments_);
     stream_.wait();
+  }
+}
+
+Matmul::Matmul(const MatmulProblem& problem, const LoadedCode& code, const dnnl::stream& stream)
+    : problem_(problem), code_(&code) {
+  if (problem.sums_nothing()) {
+    return;
+  }
+  const int64_t length = problem.a.columns;
+  const bool is_blocked = problem.a.dtype == DType::Float32 && length > kBlockLength;
+  head_length_ = is_blocked ? (length - 1) % kBlockLength + 1 : length;
+
+  MatmulProblem part = problem;
+  part.a.columns = part.b.columns = head_length_;
+  head_.emplace(part, /*accumulates=*/false, stream);
+  if (is_blocked) {
+    part.a.columns = part.b.columns = kBlockLength;
+    part.bias.reset();
+    block_.emplace(part, /*accumulates=*/true, stream);
+  }
+}
+
+size_t Matmul::workspace_bytes() const {
+  return std::max(head_ ? head_->workspace_bytes() : 0, block_ ? block_->workspace_bytes() : 0);
+}
+
+void Matmul::run(const Addresses& addresses) {
+  if (!head_) {
+    fill_with_bias(problem_, *code_, addresses, nullptr);
+    return;
+  }
+  head_->run(addresses, 0);
+  for (int64_t first = head_length_; block_ && first < problem_.a.columns; first += kBlockLength) {
+    block_->run(addresses, first);
   }
 }
 

@@ -94,9 +94,10 @@ inline double pow(double base, double exponent) {
 constexpr int kWarpSize = 32;
 constexpr UInt32 kWholeWarp = 0xffffffff;
 
-/// Programmatic dependent launch: a kernel starts while the one before it still runs, and gets as far as it can
-/// on weights alone. Some thread of every kernel must wait, or later kernels would not be ordered after earlier.
-/// The next kernel may start only now: with several waiting, blocks are placed badly and all run slower.
+/// Programmatic dependent launch: a kernel starts while the one before it still runs, and gets as far as it
+/// can on weights alone. Some thread of every kernel must wait, or later kernels would not be ordered after
+/// earlier. The next kernel may start only now: with several waiting, blocks are placed badly and all run
+/// slower.
 inline void wait_for_previous_kernel() {
 #if CASTIRON_DEPENDENT_LAUNCH
   asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
