@@ -67,6 +67,7 @@ def test_empty_and_zero_dim_tensors(target: Target) -> None:
             "select": empty.select(0, 0),
             "reshape": empty.reshape(-1, 20),
             "cat": torch.cat([empty, scalar.expand(1, 20, 1, 3)], dim=2),
+            "gather": scalar.gather(0, empty.long()),
             "sum of nothing": empty.sum(2),
             "product of nothing": empty.prod(),
             "mean of nothing": empty.mean(),

@@ -74,6 +74,10 @@ Value index_select(const Call& call) {
 Value gather(const Call& call) {
   const Value x = at_least_1d(call.value("self"));
   const Value positions = at_least_1d(call.value("index"));
+  if (element_count(positions.shape()) == 0) {
+    return ir::constant(0.0, x.dtype(),
+                        positions.shape());  // PyTorch checks nothing else about such an index.
+  }
   if (positions.rank() != x.rank()) {
     fail("'index' has {} axes, but 'self' has {}", positions.rank(), x.rank());
   }
