@@ -76,6 +76,15 @@ def test_exported_program_gives_the_same_bits(cpu_target: Target) -> None:
     assert_same_bits(exported(extra=extra, ids=ids), castiron.compile(model, (ids, extra))(ids, extra))
 
 
+def test_dynamic_model_that_relies_on_fused_attentions_strides(cpu_target: Target) -> None:
+    def model(x: Tensor) -> Tensor:
+        heads = x.unflatten(-1, (2, 16)).transpose(1, 2)
+        return nn.functional.scaled_dot_product_attention(heads, heads, heads).transpose(1, 2).view(x.shape)
+
+    sizes = {"x": {1: torch.export.Dim("length", max=64)}}
+    check(cpu_target, model, torch.randn(2, 24, 32), torch.randn(2, 37, 32), dynamic_shapes=sizes)
+
+
 def test_inputs_with_any_strides_and_alignment(target: Target) -> None:
     ids, extra = encoder_inputs()
     transposed = (ids.T.contiguous().T, extra.mT.contiguous().mT)

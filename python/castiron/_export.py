@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import namedtuple
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch._export.serde import schema, serialize
 from torch.export import ExportedProgram
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from castiron._native import Error
@@ -17,9 +19,18 @@ from castiron._native import Error
 def export(
     model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None, dynamic_shapes: Any
 ) -> ExportedProgram:
-    try:
+    def trace() -> ExportedProgram:
         with torch.no_grad():
             return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+
+    if dynamic_shapes is not None:
+        # Attention stays whole in the graph, but tracing it adds the guards of the kernel that PyTorch would
+        # pick, such as a length divisible by 8. The plain kernel has none. A model that relies on a fused
+        # kernel's output strides fails here, and is traced again below, where any other failure is reported.
+        with suppress(Exception), sdpa_kernel(SDPBackend.MATH):
+            return trace()
+    try:
+        return trace()
     except Exception as error:  # export runs the user's code, which may raise anything
         raise Error(f"torch.export failed on {type(model).__name__}: {error}") from error
 
