@@ -123,6 +123,9 @@ class Lowering {
       const int operand = element(input, index);
       operands.push_back(discontinuous ? rounded(operand) : operand);
     }
+    if (op == ScalarOp::Bitcast && body_.instructions[operands[0]].dtype != node.input(0).dtype()) {
+      operands[0] = apply(ScalarOp::Convert, node.input(0).dtype(), operands);  // Here a widening matters.
+    }
     return apply(op, node.dtype(), operands);
   }
 

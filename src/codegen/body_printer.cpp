@@ -13,8 +13,9 @@ using Kind = Instruction::Kind;
 
 std::string_view storage_type(DType dtype) {
   // In DType's order.
-  constexpr std::array kNames{"Boolean", "UInt8", "Int8",     "Int16", "Int32",
-                              "Int64",   "Half",  "BFloat16", "float", "double"};
+  constexpr std::array kNames{"Boolean", "UInt8",      "Int8",       "Int16",     "Int32",
+                              "Int64",   "Float8E4M3", "Float8E5M2", "Half",      "BFloat16",
+                              "float",   "double",     "Complex64",  "Complex128"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 
@@ -23,6 +24,10 @@ std::string_view value_type(DType dtype) {
 }
 
 std::string literal(const ir::Scalar& value, DType dtype) {
+  if (is_complex(dtype)) {
+    return fmt::format("op::complex({}, {})", literal(value, real_type(dtype)),
+                       literal(0.0, real_type(dtype)));
+  }
   std::string number;
   if (const auto* integer = std::get_if<int64_t>(&value)) {
     number = *integer == Range::kLowest ? "1ULL << 63" : std::to_string(*integer);
@@ -86,6 +91,10 @@ std::string BodyPrinter::call(const Instruction& instruction) const {
   const std::string_view name = ir::facts_of(instruction.op).name;
   if (instruction.op == ir::ScalarOp::Cast) {
     return fmt::format("op::{}<{}>({})", name, storage_type(instruction.dtype), operands);
+  }
+  if (instruction.op == ir::ScalarOp::Bitcast) {
+    return fmt::format("op::{}<{}, {}>({})", name, storage_type(instruction.dtype),
+                       storage_type(at(instruction.operands[0]).dtype), operands);
   }
   const bool divides = instruction.op == ir::ScalarOp::Div || instruction.op == ir::ScalarOp::Fmod;
   const bool can_fault =

@@ -69,6 +69,44 @@ Value reduce(ReduceOp op, const Value& x, const std::vector<int>& axes) {
   return reshape(convert(reduced, x.dtype()), result);
 }
 
+Value scan(ReduceOp op, const Value& x, int axis) {
+  CASTIRON_ASSERT(x.dtype() != DType::Bool || op == ReduceOp::Minimum || op == ReduceOp::Maximum);
+  if (element_count(x.shape()) == 0 || x.size(axis) == 1) {
+    return x;
+  }
+  const Value rows = transpose(x, axis, x.rank() - 1);
+  return transpose({Scan{op}, x.dtype(), rows.shape(), {rows}}, axis, x.rank() - 1);
+}
+
+Value argsort(const Value& x, int axis, bool descending) {
+  if (element_count(x.shape()) == 0 || x.size(axis) == 1) {
+    return constant(0.0, DType::Int64, x.shape());
+  }
+  const Value rows = stored(transpose(x, axis, x.rank() - 1));
+  return transpose({Argsort{descending}, DType::Int64, rows.shape(), {rows}}, axis, x.rank() - 1);
+}
+
+Value convolution(const Value& x, const Value& weight, const Value& bias, const Convolution& options) {
+  CASTIRON_ASSERT(x.rank() == std::ssize(options.windows) + 2 && weight.rank() == x.rank());
+  CASTIRON_ASSERT(x.dtype() == weight.dtype() && x.size(-1) == weight.size(-1) * options.groups);
+  CASTIRON_ASSERT(provably_divisible(weight.size(0), options.groups));
+  Shape shape{x.size(0)};
+  for (int axis = 1; axis < x.rank() - 1; ++axis) {
+    shape.push_back(window_count(x.size(axis), weight.size(axis), options.windows[axis - 1]));
+  }
+  shape.push_back(weight.size(0));
+
+  std::vector<Value> inputs{x, weight};
+  if (bias) {
+    CASTIRON_ASSERT(bias.dtype() == x.dtype() && bias.shape() == Shape{weight.size(0)});
+    inputs.push_back(bias);
+  }
+  if (element_count(shape) * element_count(x.shape()) == 0) {
+    return bias ? broadcast(bias, shape) : constant(0.0, x.dtype(), shape);
+  }
+  return {options, x.dtype(), shape, std::move(inputs)};
+}
+
 Value softmax(const Value& x, int axis, bool safe) {
   const Value largest = reduce(ReduceOp::Maximum, x, {axis});
   const Value weights = elementwise(ScalarOp::Exp, {x - largest});
@@ -120,6 +158,7 @@ Value rebuild(const Value& node, std::vector<Value> inputs) {
                           switch (op.op) {
                             case ScalarOp::Cast: return cast(inputs[0], node.dtype());
                             case ScalarOp::Convert: return convert(inputs[0], node.dtype());
+                            case ScalarOp::Bitcast: return bitcast(inputs[0], node.dtype());
                             default: return elementwise(op.op, inputs);
                           }
                         },

@@ -40,6 +40,23 @@ Value overwrite(const Value& base, const Value& update, int axis, const Expr& st
 using GatherIndex = std::variant<Expr, Value>;
 Value gather(const Value& x, const Shape& shape, const std::vector<GatherIndex>& index);
 
+/// `positions`, of any integer dtype, as int64. At run time, one outside [0, size) is a fault.
+Value checked_index(const Value& positions, const Expr& size);
+
+/// See Scatter. `positions` broadcasts to `updates`, and is checked. Half types combine in float32.
+Value scatter(const Value& base, int axis, const Value& positions, const Value& updates,
+              std::optional<ReduceOp> combine = {});
+
+/// Adds `fill`, a 0-d value, around `axis`. A negative amount crops.
+Value pad(const Value& x, int axis, const Expr& before, const Expr& after, const Value& fill);
+
+/// How many places a window of `taps` has along an axis of `size`.
+Expr window_count(const Expr& size, const Expr& taps, const Window& window);
+/// Slides `windows[i]`, of `taps[i]`, along axis `first_axis + i`. Those axes become the windows' places, and
+/// an axis for each one's taps is added at the end.
+Value unfold_windows(const Value& x, int first_axis, const Shape& taps, const std::vector<Window>& windows,
+                     const Value& fill);
+
 Value stored(const Value& x);
 
 // Elementwise. Operands broadcast.
@@ -49,6 +66,7 @@ Value elementwise(ScalarOp op, std::vector<Value> operands);
 Value cast(const Value& x, DType dtype);
 /// Like `cast`, but float32 to a half type need not round until the value is stored.
 Value convert(const Value& x, DType dtype);
+Value bitcast(const Value& x, DType dtype);
 /// `x` in its compute type.
 Value widen(const Value& x);
 
@@ -63,6 +81,11 @@ Value where(const Value& condition, const Value& if_true, const Value& if_false)
 
 /// Keeps `axes`, with size 1. The result has `x`'s dtype; half types accumulate in float32.
 Value reduce(ReduceOp op, const Value& x, const std::vector<int>& axes);
+/// See Scan. The result has `x`'s dtype; float sums and products accumulate in float64.
+Value scan(ReduceOp op, const Value& x, int axis);
+Value argsort(const Value& x, int axis, bool descending);
+/// See Convolution. The operands share a dtype, and the weight's shape is static.
+Value convolution(const Value& x, const Value& weight, const Value& bias, const Convolution& options);
 /// Along one axis, in `x`'s dtype, which should be a compute type. A row of -inf gives NaN, or zeros if
 /// `safe`.
 Value softmax(const Value& x, int axis, bool safe = false);

@@ -34,11 +34,33 @@ Value make_elementwise(ScalarOp op, std::vector<Value> operands, DType dtype) {
   return broadcast({Elementwise{op}, dtype, distinct, std::move(operands)}, shape);
 }
 
+DType result_type(ScalarOp op, DType operand) {
+  if (op == ScalarOp::Complex) {
+    CASTIRON_ASSERT(operand == DType::Float32 || operand == DType::Float64);
+    return operand == DType::Float32 ? DType::Complex64 : DType::Complex128;
+  }
+  const bool takes_apart = op == ScalarOp::Real || op == ScalarOp::Imag;
+  CASTIRON_ASSERT(op == ScalarOp::Where || takes_apart == is_complex(operand));
+  if (takes_apart) {
+    return real_type(operand);
+  }
+  return facts_of(op).gives_bool ? DType::Bool : operand;
+}
+
+Value cast_complex(const Value& x, DType dtype) {
+  const Value real = is_complex(x.dtype()) ? elementwise(ScalarOp::Real, {x}) : x;
+  const Value imaginary = is_complex(x.dtype()) ? elementwise(ScalarOp::Imag, {x}) : constant(0.0, x.dtype());
+  if (is_complex(dtype)) {
+    return elementwise(ScalarOp::Complex, {cast(real, real_type(dtype)), cast(imaginary, real_type(dtype))});
+  }
+  return dtype == DType::Bool ? elementwise(ScalarOp::Or, {cast(real, dtype), cast(imaginary, dtype)})
+                              : cast(real, dtype);
+}
+
 }  // namespace
 
 Value elementwise(ScalarOp op, std::vector<Value> operands) {
-  const ScalarOpFacts facts = facts_of(op);
-  CASTIRON_ASSERT(std::ssize(operands) == facts.arity && op != ScalarOp::Cast && op != ScalarOp::Convert);
+  CASTIRON_ASSERT(std::ssize(operands) == facts_of(op).arity && op > ScalarOp::Bitcast);
   const DType dtype = operands.back().dtype();
   Shape shape;
   for (size_t position = 0; position < operands.size(); ++position) {
@@ -49,28 +71,34 @@ Value elementwise(ScalarOp op, std::vector<Value> operands) {
   for (Value& operand : operands) {
     operand = broadcast(operand, shape);
   }
-  return make_elementwise(op, std::move(operands), facts.gives_bool ? DType::Bool : dtype);
+  return make_elementwise(op, std::move(operands), result_type(op, dtype));
 }
 
 Value cast(const Value& x, DType dtype) {
   if (x.dtype() == dtype) {
     return x;
   }
-  if (is_half(x.dtype()) && dtype == DType::Float32) {
+  if (is_complex(x.dtype()) || is_complex(dtype)) {
+    return cast_complex(x, dtype);
+  }
+  if (compute_type(x.dtype()) == dtype) {
     return widen(x);
   }
   return make_elementwise(ScalarOp::Cast, {x}, dtype);
 }
 
 Value convert(const Value& x, DType dtype) {
-  if (x.dtype() == dtype || compute_type(x.dtype()) != compute_type(dtype) ||
-      (is_half(x.dtype()) && is_half(dtype))) {
-    return cast(x, dtype);
-  }
   if (is_widening(x) && x.input(0).dtype() == dtype) {
     return x.input(0);
   }
-  return make_elementwise(ScalarOp::Convert, {x}, dtype);
+  const bool widens = x.dtype() != dtype && compute_type(x.dtype()) == dtype;
+  const bool narrows = x.dtype() == DType::Float32 && is_half(dtype);
+  return widens || narrows ? make_elementwise(ScalarOp::Convert, {x}, dtype) : cast(x, dtype);
+}
+
+Value bitcast(const Value& x, DType dtype) {
+  CASTIRON_ASSERT(size_of(x.dtype()) == size_of(dtype) && !is_complex(x.dtype()) && !is_complex(dtype));
+  return x.dtype() == dtype ? x : make_elementwise(ScalarOp::Bitcast, {x}, dtype);
 }
 
 Value widen(const Value& x) {

@@ -8,6 +8,31 @@
 
 namespace castiron::ir {
 
+namespace {
+
+void require_elements(const Value& x) {
+  if (element_count(x.shape()) == 0) {
+    fail("cannot index into a tensor of shape {}, which has no elements", to_string(x.shape()));
+  }
+}
+
+// `x` at every `step`th position of `axis`, with `fill` between, before and after.
+Value spread(const Value& x, int axis, const Expr& before, const Expr& after, const Expr& step,
+             const Value& fill) {
+  Shape shape = x.shape();
+  shape[axis] = before + (x.size(axis) - 1) * step + 1 + after;
+  return overwrite(broadcast(fill, shape), x, axis, before, step);
+}
+
+Value spread_or_crop(const Value& x, int axis, const Window& window, const Value& fill) {
+  const Expr before = max(window.pad_before, 0);
+  const Value padded = spread(x, axis, before, max(window.pad_after, 0), window.input_dilation, fill);
+  const Expr length = (x.size(axis) - 1) * window.input_dilation + 1 + window.pad_before + window.pad_after;
+  return slice(padded, axis, before - window.pad_before, length);
+}
+
+}  // namespace
+
 Value reindex(const Value& x, Shape shape, const Shape& index) {
   CASTIRON_ASSERT(std::ssize(index) == x.rank());
   if (element_count(shape) == 0) {
@@ -124,9 +149,7 @@ Value gather(const Value& x, const Shape& shape, const std::vector<GatherIndex>&
   if (element_count(shape) == 0) {
     return constant(0.0, x.dtype(), shape);
   }
-  if (element_count(x.shape()) == 0) {
-    fail("cannot index into a tensor of shape {}, which has no elements", to_string(x.shape()));
-  }
+  require_elements(x);
 
   std::vector<Value> inputs{x};
   Shape coordinates;
@@ -135,9 +158,7 @@ Value gather(const Value& x, const Shape& shape, const std::vector<GatherIndex>&
       coordinates.push_back(*expr);
       continue;
     }
-    const Value positions = cast(std::get<Value>(index[axis]), DType::Int64);
-    const Value checked =
-        broadcast(elementwise(ScalarOp::CheckIndex, {positions, iota(x.size(axis))}), shape);
+    const Value checked = broadcast(checked_index(std::get<Value>(index[axis]), x.size(axis)), shape);
     if (const std::optional<Expr> known = as_expr(checked)) {
       coordinates.push_back(*known);
     } else {
@@ -151,6 +172,53 @@ Value gather(const Value& x, const Shape& shape, const std::vector<GatherIndex>&
     return reindex(x, shape, coordinates);
   }
   return {Gather{coordinates}, x.dtype(), shape, std::move(inputs)};
+}
+
+Value checked_index(const Value& positions, const Expr& size) {
+  return elementwise(ScalarOp::CheckIndex, {cast(positions, DType::Int64), iota(size)});
+}
+
+Value scatter(const Value& base, int axis, const Value& positions, const Value& updates,
+              std::optional<ReduceOp> combine) {
+  Shape shape = base.shape();
+  shape.at(axis) = updates.size(axis);
+  CASTIRON_ASSERT(updates.shape() == shape && updates.dtype() == base.dtype());
+  if (element_count(shape) == 0) {
+    return base;
+  }
+  require_elements(base);
+  const Value checked = broadcast(checked_index(positions, base.size(axis)), shape);
+  const DType dtype = combine ? compute_type(base.dtype()) : base.dtype();
+  const Value result(Scatter{axis, combine}, dtype, base.shape(),
+                     {convert(base, dtype), checked, convert(updates, dtype)});
+  return convert(result, base.dtype());
+}
+
+Value pad(const Value& x, int axis, const Expr& before, const Expr& after, const Value& fill) {
+  return spread_or_crop(x, axis, {.pad_before = before, .pad_after = after}, fill);
+}
+
+Expr window_count(const Expr& size, const Expr& taps, const Window& window) {
+  const Expr padded = (size - 1) * window.input_dilation + 1 + window.pad_before + window.pad_after;
+  return floor_div(padded - (taps - 1) * window.dilation - 1, window.stride) + 1;
+}
+
+Value unfold_windows(const Value& x, int first_axis, const Shape& taps, const std::vector<Window>& windows,
+                     const Value& fill) {
+  CASTIRON_ASSERT(taps.size() == windows.size());
+  Value padded = x;
+  Shape shape = x.shape();
+  for (int i = 0; i < std::ssize(windows); ++i) {
+    padded = spread_or_crop(padded, first_axis + i, windows[i], fill);
+    shape[first_axis + i] = window_count(x.size(first_axis + i), taps[i], windows[i]);
+    shape.push_back(taps[i]);
+  }
+  const Shape at = coordinates_of(shape);
+  Shape index(at.begin(), at.begin() + x.rank());
+  for (int i = 0; i < std::ssize(windows); ++i) {
+    index[first_axis + i] = at[first_axis + i] * windows[i].stride + at[x.rank() + i] * windows[i].dilation;
+  }
+  return reindex(padded, shape, index);
 }
 
 Value stored(const Value& x) {

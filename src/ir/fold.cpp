@@ -112,6 +112,10 @@ Value fold(ScalarOp op, const std::vector<Value>& operands, DType result) {
     }
     return is_constant(operands[0], 1) ? operands[1] : operands[2];
   }
+  const auto* inner = operands[0].as<Elementwise>();
+  if (inner != nullptr && inner->op == ScalarOp::Complex) {
+    return operands[0].input(op == ScalarOp::Real ? 0 : 1);
+  }
   if (Value folded = fold_constants(op, operands, result)) {
     return folded;
   }

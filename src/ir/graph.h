@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <variant>
@@ -68,6 +69,45 @@ struct Overwrite {
   bool operator==(const Overwrite&) const = default;
 };
 
+/// The first input, with each element of the third sent along `axis` to the position that the second holds.
+/// Those two share a shape, which is the result's but for `axis`; positions are known to be in range.
+/// Elements arrive in order, and replace what is there or are combined with it.
+struct Scatter {
+  int axis = 0;
+  std::optional<ReduceOp> combine;
+  bool operator==(const Scatter&) const = default;
+};
+
+/// The running reduction along the last axis, each element included.
+struct Scan {
+  ReduceOp op;
+  bool operator==(const Scan&) const = default;
+};
+
+/// The int64 positions that put the last axis in order. It is stable, and NaN counts as the greatest.
+struct Argsort {
+  bool descending = false;
+  bool operator==(const Argsort&) const = default;
+};
+
+/// A window that slides along one axis. Negative padding crops.
+struct Window {
+  Expr stride = 1;
+  Expr dilation = 1;
+  Expr pad_before = 0;
+  Expr pad_after = 0;
+  Expr input_dilation = 1;  ///< Spreads the input out with padding first, as a transposed convolution does.
+  bool operator==(const Window&) const = default;
+};
+
+/// x[batch, positions..., channels] and weight[filters, taps..., channels / groups], with an optional
+/// bias[filters], give [batch, positions..., filters].
+struct Convolution {
+  std::vector<Window> windows;
+  int64_t groups = 1;
+  bool operator==(const Convolution&) const = default;
+};
+
 /// Reduces and removes the last axis.
 struct Reduce {
   ReduceOp op;
@@ -94,8 +134,8 @@ struct Stored {
   bool operator==(const Stored&) const = default;
 };
 
-using Op = std::variant<Source, Constant, Iota, Elementwise, Reindex, Gather, Concat, Overwrite, Reduce,
-                        Matmul, Attention, Stored>;
+using Op = std::variant<Source, Constant, Iota, Elementwise, Reindex, Gather, Concat, Overwrite, Scatter,
+                        Scan, Argsort, Convolution, Reduce, Matmul, Attention, Stored>;
 
 struct Node;
 

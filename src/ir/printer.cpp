@@ -30,9 +30,16 @@ std::string describe(const Op& op) {
             return fmt::format("overwrite axis={} start={} step={}", overwrite.axis,
                                to_string(overwrite.start), to_string(overwrite.step));
           },
-          [](const Reduce& reduce) {
-            return fmt::format("reduce {}", facts_of(combiner_of(reduce.op)).name);
+          [](const Scatter& scatter) {
+            return fmt::format("scatter axis={} {}", scatter.axis,
+                               scatter.combine ? name_of(*scatter.combine) : "replace");
           },
+          [](const Scan& scan) { return fmt::format("scan {}", name_of(scan.op)); },
+          [](const Argsort& sort) { return fmt::format("argsort descending={}", sort.descending); },
+          [](const Convolution& convolution) {
+            return fmt::format("convolution groups={}", convolution.groups);
+          },
+          [](const Reduce& reduce) { return fmt::format("reduce {}", name_of(reduce.op)); },
           [](const Matmul& matmul) { return fmt::format("matmul fused={}", matmul.fused); },
           [](const Attention& attention) {
             return fmt::format("attention scale={} causal={}", attention.scale, attention.causal);

@@ -52,6 +52,9 @@ ScalarOpFacts facts_of(ScalarOp op) {
   switch (op) {
     case ScalarOp::Cast: return {"cast"};
     case ScalarOp::Convert: return {"convert", 1, 0};
+    case ScalarOp::Bitcast: return {.name = "bitcast", .discontinuous = true};
+    case ScalarOp::Real: return {"real", 1, 0};
+    case ScalarOp::Imag: return {"imag", 1, 0};
     case ScalarOp::Neg: return {"neg"};
     case ScalarOp::Abs: return {"abs"};
     case ScalarOp::Not: return {"invert"};
@@ -65,6 +68,20 @@ ScalarOpFacts facts_of(ScalarOp op) {
     case ScalarOp::Erf: return {"erf", 1, kTranscendentalCost};
     case ScalarOp::Sin: return {"sin", 1, kTranscendentalCost};
     case ScalarOp::Cos: return {"cos", 1, kTranscendentalCost};
+    case ScalarOp::Exp2: return {"exp2", 1, kTranscendentalCost};
+    case ScalarOp::Log2: return {"log2", 1, kTranscendentalCost};
+    case ScalarOp::Log10: return {"log10", 1, kTranscendentalCost};
+    case ScalarOp::Erfc: return {"erfc", 1, kTranscendentalCost};
+    case ScalarOp::Lgamma: return {"lgamma", 1, kTranscendentalCost};
+    case ScalarOp::Tan: return {"tan", 1, kTranscendentalCost};
+    case ScalarOp::Asin: return {"asin", 1, kTranscendentalCost};
+    case ScalarOp::Acos: return {"acos", 1, kTranscendentalCost};
+    case ScalarOp::Atan: return {"atan", 1, kTranscendentalCost};
+    case ScalarOp::Sinh: return {"sinh", 1, kTranscendentalCost};
+    case ScalarOp::Cosh: return {"cosh", 1, kTranscendentalCost};
+    case ScalarOp::Asinh: return {"asinh", 1, kTranscendentalCost};
+    case ScalarOp::Acosh: return {"acosh", 1, kTranscendentalCost};
+    case ScalarOp::Atanh: return {"atanh", 1, kTranscendentalCost};
     case ScalarOp::Floor: return {.name = "floor", .discontinuous = true};
     case ScalarOp::Ceil: return {.name = "ceil", .discontinuous = true};
     case ScalarOp::Round: return {.name = "round", .discontinuous = true};
@@ -76,11 +93,18 @@ ScalarOpFacts facts_of(ScalarOp op) {
     case ScalarOp::Fmod:
       return {.name = "fmod", .arity = 2, .cost = kTranscendentalCost, .discontinuous = true};
     case ScalarOp::Pow: return {"pow", 2, kTranscendentalCost};
+    case ScalarOp::Atan2: return {"atan2", 2, kTranscendentalCost};
+    case ScalarOp::Hypot: return {"hypot", 2, kTranscendentalCost};
+    case ScalarOp::Copysign: return {"copysign", 2};
+    case ScalarOp::LogAddExp: return {"log_add_exp", 2, 2 * kTranscendentalCost};
+    case ScalarOp::Complex: return {"complex", 2, 0};
     case ScalarOp::Minimum: return {"minimum", 2};
     case ScalarOp::Maximum: return {"maximum", 2};
     case ScalarOp::And: return {"bit_and", 2};
     case ScalarOp::Or: return {"bit_or", 2};
     case ScalarOp::Xor: return {"bit_xor", 2};
+    case ScalarOp::ShiftLeft: return {"shift_left", 2};
+    case ScalarOp::ShiftRight: return {"shift_right", 2};
     case ScalarOp::Equal: return {.name = "equal", .arity = 2, .discontinuous = true, .gives_bool = true};
     case ScalarOp::NotEqual:
       return {.name = "not_equal", .arity = 2, .discontinuous = true, .gives_bool = true};
@@ -99,8 +123,13 @@ ScalarOp combiner_of(ReduceOp op) {
     case ReduceOp::Product: return ScalarOp::Mul;
     case ReduceOp::Minimum: return ScalarOp::Minimum;
     case ReduceOp::Maximum: return ScalarOp::Maximum;
+    case ReduceOp::LogSumExp: return ScalarOp::LogAddExp;
   }
   internal_error("unknown reduction");
+}
+
+std::string_view name_of(ReduceOp op) {
+  return facts_of(combiner_of(op)).name;
 }
 
 Scalar identity_of(ReduceOp op, DType dtype) {
@@ -118,11 +147,20 @@ Scalar cast_scalar(const Scalar& value, DType dtype) {
   const auto as_float = std::visit([](auto number) { return static_cast<float>(number); }, value);
   switch (dtype) {
     case DType::Bool: return int64_t{as_double != 0 ? 1 : 0};
-    case DType::Float64: return as_double;
-    case DType::Float32: return double{as_float};
+    case DType::Float64:
+    case DType::Complex128: return as_double;
+    case DType::Float32:
+    case DType::Complex64: return double{as_float};
     // PyTorch reaches the half types by way of float32.
     case DType::Float16: return round_to_format(as_float, 10, -14, 15);
     case DType::BFloat16: return round_to_format(as_float, 7, -126, 127);
+    case DType::Float8E5M2: return round_to_format(as_float, 2, -14, 15);
+    case DType::Float8E4M3: {
+      // It has no infinity, and its last code is NaN.
+      constexpr double kLargest = 448;
+      const double rounded = round_to_format(as_float, 3, -6, 8);
+      return std::abs(rounded) > kLargest ? std::numeric_limits<double>::quiet_NaN() : rounded;
+    }
     default: break;
   }
   if (const auto* integer = std::get_if<int64_t>(&value)) {

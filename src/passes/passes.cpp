@@ -6,7 +6,8 @@ namespace castiron {
 
 HoistedProgram optimize(ir::Graph graph, const Signature& signature, const Capabilities& capabilities) {
   graph = decompose_attention(graph, capabilities);
-  graph = decompose_matmuls(graph, capabilities);  // Attention may have added some.
+  graph = decompose_convolutions(graph);
+  graph = decompose_matmuls(graph, capabilities);  // The two above add some.
   if (enabled("common-subexpressions")) {
     graph = eliminate_common_subexpressions(graph);
   }

@@ -18,6 +18,10 @@ ir::Graph eliminate_common_subexpressions(const ir::Graph& graph);
 /// Spells out, as matmuls and a softmax, each attention that the back end has no kernel for.
 ir::Graph decompose_attention(const ir::Graph& graph, const Capabilities& capabilities);
 
+/// Spells out each convolution as a matmul over its unfolded windows or, if depthwise, as a sum over its
+/// taps.
+ir::Graph decompose_convolutions(const ir::Graph& graph);
+
 /// Turns tiny matmuls into elementwise ops, so that they fuse. Where the library lacks a dtype, widens the
 /// operands or, failing that, spells out the sum of products.
 ir::Graph decompose_matmuls(const ir::Graph& graph, const Capabilities& capabilities);

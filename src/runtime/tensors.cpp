@@ -8,9 +8,14 @@
 namespace castiron {
 namespace {
 
+// From DLPack 1.1, which is newer than the oldest header that we build with.
+constexpr uint8_t kFloat8E4M3Code = 10;
+constexpr uint8_t kFloat8E5M2Code = 12;
+
 // In the order of DType.
-constexpr std::array<uint8_t, 10> kTypeCodes{kBoolTypeCode, kDLUInt,  kDLInt,    kDLInt,   kDLInt,
-                                             kDLInt,        kDLFloat, kDLBfloat, kDLFloat, kDLFloat};
+constexpr std::array<uint8_t, 14> kTypeCodes{
+    kBoolTypeCode,   kDLUInt,  kDLInt,    kDLInt,   kDLInt,   kDLInt,     kFloat8E4M3Code,
+    kFloat8E5M2Code, kDLFloat, kDLBfloat, kDLFloat, kDLFloat, kDLComplex, kDLComplex};
 
 }  // namespace
 

@@ -2,6 +2,8 @@
 // the conversions of the half types and the mathematical functions.
 #pragma once
 
+#include "codegen/prelude/float8.h"
+#include "codegen/prelude/libm.h"
 #include "codegen/prelude/types.h"
 
 template <class T>
@@ -21,6 +23,8 @@ Stored narrow(T value) {
     return to_half(static_cast<float>(value));
   } else if constexpr (kSame<Stored, BFloat16>) {
     return to_bfloat16(static_cast<float>(value));
+  } else if constexpr (kSame<Stored, Float8E4M3> || kSame<Stored, Float8E5M2>) {
+    return Stored::from(static_cast<float>(value));
   } else if constexpr (kSame<Stored, UInt8> && kIsFloat<T>) {
     return static_cast<UInt8>(static_cast<Int64>(value));  // Negative numbers wrap, as in PyTorch.
   } else {
@@ -64,6 +68,26 @@ auto cast(T x) {
 
 inline float convert(float x) {
   return x;
+}
+
+template <class To, class From, class T>
+auto bitcast(T x) {
+  return widen(same_bits<To>(narrow<From>(x)));
+}
+
+template <class T>
+T real(Complex<T> x) {
+  return x.real;
+}
+
+template <class T>
+T imag(Complex<T> x) {
+  return x.imaginary;
+}
+
+template <class T>
+Complex<T> complex(T real_part, T imaginary_part) {
+  return {real_part, imaginary_part};
 }
 
 template <class T>
@@ -144,6 +168,24 @@ T minimum(T a, T b) {
 template <class T>
 T maximum(T a, T b) {
   return a > b || a != a ? a : b;
+}
+
+template <class T>
+T log_add_exp(T a, T b) {
+  const T gap = a == b ? T(0) : abs(a - b);  // Equal infinities have no difference.
+  return maximum(a, b) + log1p(exp(-gap));
+}
+
+template <class T>
+T shift_left(T x, T count) {
+  return static_cast<UInt64>(count) < 8 * sizeof(T) ? static_cast<T>(static_cast<Unsigned<T>>(x) << count)
+                                                    : T(0);
+}
+
+template <class T>
+T shift_right(T x, T count) {
+  const T all_out = x < T(0) ? T(-1) : T(0);
+  return static_cast<UInt64>(count) < 8 * sizeof(T) ? static_cast<T>(x >> count) : all_out;
 }
 
 template <class T>

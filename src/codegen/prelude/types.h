@@ -23,6 +23,25 @@ struct BFloat16 {
   UInt16 bits;
 };
 
+template <class Part>
+struct alignas(2 * sizeof(Part)) Complex {
+  Part real;
+  Part imaginary;
+};
+
+using Complex64 = Complex<float>;
+using Complex128 = Complex<double>;
+
+template <class To, class From>
+To same_bits(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  const union {  // Both compilers define this, and NVRTC has no bit_cast without a header.
+    From from;
+    To to;
+  } both{from};
+  return both.to;
+}
+
 template <class A, class B>
 constexpr bool kSame = false;
 
