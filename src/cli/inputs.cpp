@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <complex>
 #include <cstdint>
 #include <filesystem>
 #include <random>
@@ -55,6 +56,8 @@ void fill_seeded(const Tensor& tensor, DType dtype, std::mt19937& random) {
   switch (dtype) {
     case DType::Bool:
     case DType::UInt8:
+    case DType::Float8E4M3:
+    case DType::Float8E5M2:
     case DType::Int8: return fill<uint8_t>(tensor, one);
     case DType::Int16: return fill<int16_t>(tensor, one);
     case DType::Int32: return fill<int32_t>(tensor, one);
@@ -64,6 +67,8 @@ void fill_seeded(const Tensor& tensor, DType dtype, std::mt19937& random) {
       return fill<uint16_t>(tensor, [&] { return std::bit_cast<uint32_t>(normal()) >> 16; });
     case DType::Float32: return fill<float>(tensor, normal);
     case DType::Float64: return fill<double>(tensor, normal);
+    case DType::Complex64: return fill<std::complex<float>>(tensor, normal);
+    case DType::Complex128: return fill<std::complex<double>>(tensor, normal);
   }
 }
 

@@ -43,7 +43,8 @@ Value gather(const Value& x, const Shape& shape, const std::vector<GatherIndex>&
 /// `positions`, of any integer dtype, as int64. At run time, one outside [0, size) is a fault.
 Value checked_index(const Value& positions, const Expr& size);
 
-/// See Scatter. `positions` broadcasts to `updates`, and is checked. Half types combine in float32.
+/// Sends `updates`, which have `base`'s shape but for `axis`, to `positions` along that axis, in order.
+/// `positions` broadcasts to `updates`, and is checked. Half types combine in float32.
 Value scatter(const Value& base, int axis, const Value& positions, const Value& updates,
               std::optional<ReduceOp> combine = {});
 

@@ -16,6 +16,11 @@ void require_elements(const Value& x) {
   }
 }
 
+// The extent is not `size`, because a variable of extent 1 would vanish, and its check with it.
+Expr position_variable(int id, const Expr& size) {
+  return Expr::variable(id, max(size, 2));
+}
+
 // `x` at every `step`th position of `axis`, with `fill` between, before and after.
 Value spread(const Value& x, int axis, const Expr& before, const Expr& after, const Expr& step,
              const Value& fill) {
@@ -162,9 +167,8 @@ Value gather(const Value& x, const Shape& shape, const std::vector<GatherIndex>&
     if (const std::optional<Expr> known = as_expr(checked)) {
       coordinates.push_back(*known);
     } else {
-      // The extent is not x.size(axis), because a variable of extent 1 would vanish, and its check with it.
       const int id = static_cast<int>(shape.size() + inputs.size()) - 1;
-      coordinates.push_back(Expr::variable(id, max(x.size(axis), 2)));
+      coordinates.push_back(position_variable(id, x.size(axis)));
       inputs.push_back(checked);
     }
   }
@@ -189,8 +193,12 @@ Value scatter(const Value& base, int axis, const Value& positions, const Value& 
   require_elements(base);
   const Value checked = broadcast(checked_index(positions, base.size(axis)), shape);
   const DType dtype = combine ? compute_type(base.dtype()) : base.dtype();
-  const Value result(Scatter{axis, combine}, dtype, base.shape(),
-                     {convert(base, dtype), checked, convert(updates, dtype)});
+  Shape index = coordinates_of(shape);
+  index[axis] = position_variable(base.rank(), base.size(axis));
+  const auto repeats =
+      are_distinct_along(checked, axis) ? Scatter::Repeats::None : Scatter::Repeats::Anywhere;
+  const Value result(Scatter{index, combine, repeats, axis}, dtype, base.shape(),
+                     {convert(base, dtype), convert(updates, dtype), checked});
   return convert(result, base.dtype());
 }
 

@@ -69,12 +69,17 @@ struct Overwrite {
   bool operator==(const Overwrite&) const = default;
 };
 
-/// The first input, with each element of the third sent along `axis` to the position that the second holds.
-/// Those two share a shape, which is the result's but for `axis`; positions are known to be in range.
-/// Elements arrive in order, and replace what is there or are combined with it.
+/// The first input, with each element of the second sent to `index`. Here the variables are the second
+/// input's coordinates, and one more: the element of an optional third input, an int64 tensor of the second's
+/// shape whose values are known to be in range. Elements replace what is there, or are combined with it.
 struct Scatter {
-  int axis = 0;
+  /// Whether elements can meet. Only those on one line along `axis` can, and they arrive in order.
+  enum class Repeats : uint8_t { None, Adjacent, Anywhere };
+
+  Shape index;
   std::optional<ReduceOp> combine;
+  Repeats repeats = Repeats::None;
+  int axis = 0;
   bool operator==(const Scatter&) const = default;
 };
 

@@ -51,6 +51,34 @@ bool varies_along(const Value& value, int axis) {
   return value.as<Constant>() == nullptr && value.size(axis) != 1;
 }
 
+bool are_distinct_along(const Value& positions, int axis) {
+  if (positions.size(axis) == 1) {
+    return true;
+  }
+  const auto steps = [&](const Expr& expr) {
+    const std::optional<Expr> step = coefficient_of(expr, axis);
+    return step && step->constant().value_or(0) != 0;
+  };
+  if (const auto* counter = positions.as<Iota>()) {
+    return steps(counter->value);
+  }
+  if (const auto* view = positions.as<Reindex>()) {
+    const auto follows = [&](const Expr& coordinate) { return depends_on(coordinate, axis); };
+    const auto along = std::ranges::find_if(view->index, follows);
+    return std::ranges::count_if(view->index, follows) == 1 && steps(*along) &&
+           are_distinct_along(positions.input(0), static_cast<int>(along - view->index.begin()));
+  }
+  const auto* elementwise = positions.as<Elementwise>();
+  const auto shifts = [&](int moving, int fixed) {
+    return !varies_along(positions.input(fixed), axis) && are_distinct_along(positions.input(moving), axis);
+  };
+  if (elementwise == nullptr || positions.dtype() != DType::Int64) {
+    return false;
+  }
+  return (elementwise->op == ScalarOp::CheckIndex && shifts(0, 1)) ||
+         (elementwise->op == ScalarOp::Add && (shifts(0, 1) || shifts(1, 0)));
+}
+
 std::optional<Strided> as_strided(const Value& value) {
   const auto* view = value.as<Reindex>();
   const Value& base = base_of(value);
@@ -60,6 +88,29 @@ std::optional<Strided> as_strided(const Value& value) {
     return std::nullopt;
   }
   return Strided{base, substitute_variables(position, Shape(value.shape().size())), *std::move(strides)};
+}
+
+bool is_injective(const Value& view) {
+  const std::optional<Strided> strided = as_strided(view);
+  if (!strided) {
+    return false;
+  }
+  // The axes must nest, each striding over all that the finer ones reach.
+  std::vector<int> remaining;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.size(axis) != 1) {
+      remaining.push_back(axis);
+    }
+  }
+  std::ranges::sort(remaining, {}, [&](int axis) { return range_of(strided->strides[axis]).upper; });
+  Expr reach = 0;
+  for (const int axis : remaining) {
+    if (!provably_less(reach, strided->strides[axis])) {
+      return false;
+    }
+    reach = reach + (view.size(axis) - 1) * strided->strides[axis];
+  }
+  return true;
 }
 
 Value without_reshape(const Value& value) {

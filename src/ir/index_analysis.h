@@ -19,6 +19,9 @@ bool is_free(const Value& value);
 /// False only if `value` is known to be the same all along `axis`.
 bool varies_along(const Value& value, int axis);
 
+/// True only if no two elements on a line along `axis` are equal, as in an `arange` plus an offset.
+bool are_distinct_along(const Value& positions, int axis);
+
 /// The coefficient of each of `rank` coordinates in `position`, if it is affine in them.
 std::optional<Shape> strides_in(const Expr& position, size_t rank);
 
@@ -32,6 +35,9 @@ struct Strided {
   Shape strides;  ///< Zero for an axis of size 1.
 };
 std::optional<Strided> as_strided(const Value& value);
+
+/// True only if a Reindex reads no element twice.
+bool is_injective(const Value& view);
 
 /// Looks through a reshape: the value with the same elements in the same order.
 Value without_reshape(const Value& value);

@@ -31,7 +31,7 @@ std::string describe(const Op& op) {
                                to_string(overwrite.start), to_string(overwrite.step));
           },
           [](const Scatter& scatter) {
-            return fmt::format("scatter axis={} {}", scatter.axis,
+            return fmt::format("scatter {} {}", to_string(scatter.index),
                                scatter.combine ? name_of(*scatter.combine) : "replace");
           },
           [](const Scan& scan) { return fmt::format("scan {}", name_of(scan.op)); },

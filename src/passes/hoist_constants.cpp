@@ -19,6 +19,7 @@ bool mentions_sizes(const Value& node) {
                                         [](const ir::Iota& op) { return Shape{op.value}; },
                                         [](const ir::Reindex& op) { return op.index; },
                                         [](const ir::Gather& op) { return op.index; },
+                                        [](const ir::Scatter& op) { return op.index; },
                                         [](const ir::Overwrite& op) { return Shape{op.start, op.step}; },
                                         [](const auto&) { return Shape{}; },
                                     },
@@ -98,21 +99,28 @@ HoistedProgram hoist_constants(const ir::Graph& graph, const Signature& signatur
 
   const NodeSet hoisted = enabled("hoist-constants") ? worth_hoisting(graph) : NodeSet();
   const ir::Users users = ir::users_of(graph);
-  program.main = ir::rewrite(graph, [&](const Value& node, const Value& original) {
+  // While preparing, only placed constants are in memory already. The others are computed from the weights.
+  std::unordered_map<const ir::Node*, Value> sources;
+  ir::rewrite(graph, [&](const Value& node, const Value& original) {
     if (!hoisted.contains(original.node())) {
       return node;
     }
     const Buffer buffer{Space::Weight, static_cast<int>(program.weight_bytes.size())};
     program.weight_bytes.push_back(bytes_of(node.shape(), node.dtype()));
-    if (const auto placements = place_weights(original, buffer, users)) {
-      for (const auto& [weight, view] : *placements) {
-        program.placements[weight] = view;
-        program.weight_bytes[weight] = 0;
-      }
-    } else {
+    Value source = sources[original.node()] = ir::source(buffer, node.dtype(), node.shape());
+    const auto placements = place_weights(original, buffer, users);
+    if (!placements) {
       program.prepare.writes.push_back({buffer, node});
+      return node;
     }
-    return ir::source(buffer, node.dtype(), node.shape());
+    for (const auto& [weight, view] : *placements) {
+      program.placements[weight] = view;
+      program.weight_bytes[weight] = 0;
+    }
+    return source;
+  });
+  program.main = ir::rewrite(graph, [&](const Value& node, const Value& original) {
+    return hoisted.contains(original.node()) ? sources.at(original.node()) : node;
   });
   return program;
 }
