@@ -161,7 +161,7 @@ def test_cpp_example_gives_the_same_bits_as_python(cpu_target: Target) -> None:
 def test_bad_archives() -> None:
     compile_command = "castiron compile model.pt2 -o model.iron"
     Path("model.iron").write_text("an earlier engine")
-    refuse(compile_command, "model.pt2", "no such file")
+    refuse(compile_command, "model.pt2", "No such file")
 
     Path("model.pt2").write_text("not an archive")
     refuse(compile_command, "model.pt2", "(?i)zip|archive")
