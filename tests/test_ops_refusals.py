@@ -32,8 +32,6 @@ REFUSED: dict[str, Callable[[Tensor], Any]] = {
     "complex64": lambda x: x.to(torch.complex64),
     "dropout in training mode": lambda x: F.dropout(x, 0.5, training=True),
     "dropout in attention": lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5),
-    "only with running statistics": lambda x: F.batch_norm(x, None, None, training=True),
-    "not 'reflect'": lambda x: F.pad(x, (1, 1), mode="reflect"),
     "no other matrix norms": lambda x: torch.linalg.norm(x, 1),
     "expanded tensor": write_to_expanded,
     "shape of an input": lambda x: x.t_(),

@@ -104,6 +104,7 @@ const Operators& operators() {
     define_copies(ops);
     define_factories(ops);
     define_indexing(ops);
+    define_layers(ops);
     define_matmuls(ops);
     define_normalizations(ops);
     define_python_numbers(ops);

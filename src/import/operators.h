@@ -72,6 +72,7 @@ void define_comparisons(Operators& ops);
 void define_copies(Operators& ops);
 void define_factories(Operators& ops);
 void define_indexing(Operators& ops);
+void define_layers(Operators& ops);
 void define_matmuls(Operators& ops);
 void define_normalizations(Operators& ops);
 void define_python_numbers(Operators& ops);

@@ -1,4 +1,5 @@
 #include "ir/builder.h"
+#include "ir/taps.h"
 #include "passes/passes.h"
 
 namespace castiron {
@@ -15,31 +16,55 @@ Value as_rows(const Value& windows, const Value& weight, int64_t groups) {
   return ir::reshape(ir::permute(grouped, {1, 0, 3, 2}), {groups, places, taps * weight.size(-1)});
 }
 
-// With one channel in each group there is nothing for a matmul to do: this is a sum over the taps.
-Value depthwise(const Value& rows, const Value& filters) {
-  const Shape shape{rows.size(1), rows.size(0), filters.size(1), rows.size(2)};
-  const Shape at = coordinates_of(shape);
-  const Value terms = ir::widen(ir::reindex(rows, shape, {at[1], at[0], at[3]})) * ir::widen(filters);
-  return ir::reduce(ir::ReduceOp::Sum, terms, {3});
+Shape taps_of(const Value& weight) {
+  return {weight.shape().begin() + 1, weight.shape().end() - 1};
 }
 
-Value decompose(const Value& node, const ir::Convolution& options) {
+// With one channel in each group there is nothing for a matmul to do: this is a sum over the taps.
+Value depthwise(const Value& node, const ir::Convolution& options) {
+  const Value x = ir::widen(node.input(0));
+  // With the filters last, neighbouring channels read neighbouring weights.
+  const Expr& filters = node.size(-1);
+  const Shape taps = taps_of(node.input(1));
+  const Value weight =
+      ir::stored(ir::transpose(ir::reshape(node.input(1), {filters, element_count(taps)}), 0, 1));
+
+  const auto product = [&](const Shape& domain, const Shape& tap) {
+    const Shape at = coordinates_of(domain);
+    const Expr& filter = at[node.rank() - 1];
+    Shape index{at[0]};
+    Expr is_element = 1;  // Rather than a gap that input dilation has opened.
+    for (size_t axis = 0; axis < taps.size(); ++axis) {
+      const ir::Window& window = options.windows[axis];
+      const Expr position = at[axis + 1] * window.stride + tap[axis] * window.dilation - window.pad_before;
+      index.push_back(floor_div(position, window.input_dilation));
+      is_element = min(is_element, is_equal(mod(position, window.input_dilation), 0));
+    }
+    index.push_back(floor_div(filter, floor_div(filters, options.groups)));
+    return ir::reindex_or(x, domain, index, ir::constant(0.0, x.dtype()), is_element) *
+           ir::widen(ir::reindex(weight, domain, {flatten(tap, taps), filter}));
+  };
+  return ir::reduce_taps(ir::ReduceOp::Sum, node.shape(), taps, product);
+}
+
+// A matmul for each group, over the unfolded windows.
+Value unfolded(const Value& node, const ir::Convolution& options, const Value& bias) {
   const Value& weight = node.input(1);
-  const Value bias = node->inputs.size() > 2 ? node.input(2) : Value();
-  const Shape taps(weight.shape().begin() + 1, weight.shape().end() - 1);
   const Value windows =
-      ir::unfold_windows(node.input(0), 1, taps, options.windows, ir::constant(0.0, node.dtype()));
+      ir::unfold_windows(node.input(0), 1, taps_of(weight), options.windows, ir::constant(0.0, node.dtype()));
   const Value rows = as_rows(windows, weight, options.groups);
   const Value filters =
       ir::reshape(weight, {options.groups, floor_div(weight.size(0), options.groups), rows.size(2)});
-  if (options.groups == 1) {
-    return ir::reshape(ir::matmul(rows, filters, bias), node.shape());
-  }
+  return ir::reshape(ir::transpose(ir::matmul(rows, filters, bias), 0, 1), node.shape());
+}
 
-  const Value sums =
-      weight.size(-1) == 1 ? depthwise(rows, filters) : ir::transpose(ir::matmul(rows, filters), 0, 1);
-  const Value result = ir::reshape(sums, node.shape());
-  return ir::convert(bias ? ir::widen(result) + ir::widen(bias) : result, node.dtype());
+Value decompose(const Value& node, const ir::Convolution& options) {
+  const Value bias = node->inputs.size() > 2 ? node.input(2) : Value();
+  if (options.groups == 1) {
+    return unfolded(node, options, bias);
+  }
+  const Value sums = node.input(1).size(-1) == 1 ? depthwise(node, options) : unfolded(node, options, {});
+  return ir::convert(bias ? ir::widen(sums) + ir::widen(bias) : sums, node.dtype());
 }
 
 }  // namespace

@@ -1,16 +1,16 @@
-// Activation functions, and dropout in evaluation mode.
+// Activation functions, softmax, and dropout in evaluation mode.
 #include <numbers>
 
 #include "base/error.h"
-#include "import/aten/formulas.h"
+#include "import/aten/layers.h"
 
 namespace castiron::aten {
 namespace {
 
-Value gelu(const Call& call, const Value& x) {
+Value gelu_as_asked(const Call& call, const Value& x) {
   const std::string approximation = call.text("approximate", "none");
   if (approximation == "none") {
-    return 0.5 * x * (1 + ir::elementwise(ScalarOp::Erf, {x * (std::numbers::sqrt2 / 2)}));
+    return gelu(x);
   }
   if (approximation != "tanh") {
     fail("approximate must be 'none' or 'tanh', but is '{}'", approximation);
@@ -40,6 +40,45 @@ Value glu(const Call& call) {
   return ir::convert(value * sigmoid(gate), x.dtype());
 }
 
+/// `prelu` has a slope for each channel, or one for all. Its kernel takes them ready to broadcast.
+Value prelu(const Call& call, bool along_channels) {
+  const Value self = call.value("self");
+  Value slope = call.value("weight");
+  if (along_channels) {
+    Shape shape(self.rank(), 1);
+    if (self.rank() > 1) {
+      shape[1] = element_count(slope.shape());
+    }
+    slope = ir::reshape(slope, shape);
+  }
+  const Promoted operands = promote({{self}, {slope}}, Promotion::Float, call.sizes());
+  const Value& x = operands.values[0];
+  return operands.result(where(is_positive(x), x, x * operands.values[1]));
+}
+
+Value rrelu(const Call& call, const Value& x) {
+  if (call.flag("training")) {
+    fail("Castiron does not support rrelu in training mode. Call eval() on the model before exporting it.");
+  }
+  return where(is_positive(x), x, x * ((call.real("lower", 1.0 / 8) + call.real("upper", 1.0 / 3)) / 2));
+}
+
+Value softshrink(const Call& call, const Value& x) {
+  const Value margin = call.scalar("lambd", x.dtype(), 0.5);
+  return where(less(margin, x), x - margin, where(less(x, -margin), x + margin, x * 0));  // NaN stays.
+}
+
+/// Applies `formula` to `self` in its compute type, along "dim".
+Lowering along_axis(const std::function<Value(const Value&, int)>& formula) {
+  return [formula](const Call& call) {
+    const Value self = call.value("self");
+    const DType dtype =
+        call.flag("half_to_float") ? DType::Float32 : call.dtype("dtype").value_or(self.dtype());
+    const Value x = at_least_1d(ir::widen(ir::cast(self, dtype)));
+    return ir::reshape(ir::convert(formula(x, call.axis("dim", self.rank())), dtype), self.shape());
+  };
+}
+
 /// Returns the input itself, as PyTorch does.
 Tensor dropout(const Call& call) {
   if (call.flag("train") && call.real("p") != 0) {
@@ -63,15 +102,25 @@ void define_activations(Operators& ops) {
   ops.unary({"leaky_relu"}, Float, [](const Call& call, const Value& x) {
     return where(is_positive(x), x, x * call.scalar("negative_slope", x.dtype(), 0.01));
   });
+  ops.unary({"rrelu", "rrelu_with_noise"}, Float, rrelu);
+  ops.define({"prelu"}, [](const Call& call) { return prelu(call, /*along_channels=*/true); });
+  ops.define({"_prelu_kernel"}, [](const Call& call) { return prelu(call, /*along_channels=*/false); });
+  ops.unary({"softshrink"}, Float, softshrink);
+  ops.unary({"hardshrink"}, Exact, [](const Call& call, const Value& x) {
+    return where(less_equal(abs(x), call.scalar("lambd", x.dtype(), 0.5)), constant_like(x, 0), x);
+  });
 
   ops.unary({"sigmoid", "special_expit"}, Float, sigmoid);
-  ops.unary({"log_sigmoid"}, Float,
-            [](const Value& x) { return minimum(x, constant_like(x, 0)) - log1p(exp(-abs(x))); });
+  ops.unary({"log_sigmoid"}, Float, log_sigmoid);
+  ops.define({"log_sigmoid_forward"}, [](const Call& call) {
+    const Promoted operands = call.promote({"self"}, Float);
+    return with_private_results(call, operands.result(log_sigmoid(operands.values[0])));
+  });
   ops.unary({"hardsigmoid"}, Float, [](const Value& x) { return clamp(x + 3, 0, 6) / 6; });
   ops.unary({"hardswish"}, Float, [](const Value& x) { return x * clamp(x + 3, 0, 6) / 6; });
   ops.unary({"silu"}, Float, [](const Value& x) { return x / (1 + exp(-x)); });
   ops.unary({"mish"}, Float, [](const Value& x) { return x * tanh(log1p(exp(x))); });
-  ops.unary({"gelu"}, Float, gelu);
+  ops.unary({"gelu"}, Float, gelu_as_asked);
   ops.unary({"softplus"}, Float, softplus);
   ops.define({"glu"}, glu);
 
@@ -83,6 +132,12 @@ void define_activations(Operators& ops) {
   });
   ops.unary({"selu"}, Float,
             [](const Value& x) { return elu(x, 1.6732632423543772, 1.0507009873554805, 1); });
+
+  ops.define({"softmax.int", "_softmax", "special_softmax"},
+             along_axis([](const Value& x, int axis) { return ir::softmax(x, axis); }));
+  ops.define({"_safe_softmax"},
+             along_axis([](const Value& x, int axis) { return ir::softmax(x, axis, /*safe=*/true); }));
+  ops.define({"log_softmax.int", "_log_softmax", "special_log_softmax"}, along_axis(log_softmax));
 
   ops.view({"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}, dropout);
 }

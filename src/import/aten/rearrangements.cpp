@@ -123,30 +123,6 @@ Value triangle(const Call& call, int64_t side) {
   return where(is_negative(distance), constant_like(x, 0), x);
 }
 
-/// "pad" has a pair of amounts for each axis from the last one back. A negative amount crops.
-Value constant_pad(const Call& call) {
-  if (const std::string mode = call.text("mode", "constant"); mode != "constant") {
-    fail("Castiron supports only the mode 'constant', not '{}'", mode);
-  }
-  Value x = call.value("self");
-  const Value fill = call.scalar("value", x.dtype(), 0);
-  const Shape amounts = call.shape("pad");
-  const int padded_axes = static_cast<int>(amounts.size() / 2);
-  require_rank("self", x.rank(), padded_axes);
-  for (size_t pair = 0; pair + 1 < amounts.size(); pair += 2) {
-    const int axis = x.rank() - 1 - static_cast<int>(pair / 2);
-    const Expr& before = amounts[pair];
-    const Expr& after = amounts[pair + 1];
-    const Expr kept = x.size(axis) + min(before, 0) + min(after, 0);
-    call.sizes().require_at_most(0, kept);
-    const auto border = [&](const Expr& amount) {
-      return ir::broadcast(fill, splice(x.shape(), axis, 1, {max(amount, 0)}));
-    };
-    x = ir::concat({border(before), ir::slice(x, axis, max(-before, 0), kept), border(after)}, axis);
-  }
-  return x;
-}
-
 }  // namespace
 
 void define_rearrangements(Operators& ops) {
@@ -161,7 +137,6 @@ void define_rearrangements(Operators& ops) {
   ops.define({"roll"}, roll);
   ops.define({"tril"}, [](const Call& call) { return triangle(call, -1); });
   ops.define({"triu"}, [](const Call& call) { return triangle(call, 1); });
-  ops.define({"pad", "constant_pad_nd"}, constant_pad);
 }
 
 }  // namespace castiron::aten
