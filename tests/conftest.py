@@ -15,6 +15,7 @@ def pytest_configure() -> None:
     # Workers share the cores. OpenMP's threads spin while they wait, so too many of them are very slow.
     workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
     torch.set_num_threads(max(1, torch.get_num_threads() // workers))
+    os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())  # for the programs that tests start
 
 
 def available_target(name: str) -> Target:

@@ -77,7 +77,7 @@ def test_work_on_weights_runs_once_at_load(target):
     class Scale(nn.Module):
         def __init__(self):
             super().__init__()
-            self.log_scale = nn.Parameter(torch.randn(64, 256))
+            self.log_scale = nn.Parameter(torch.randn(100, 256))
 
         def forward(self, x):
             return x * self.log_scale.exp().sum(0)

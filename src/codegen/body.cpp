@@ -38,6 +38,9 @@ class Lowering {
     if (const auto* op = node.as<ir::Gather>()) {
       return gather(node, *op, index);
     }
+    if (schedule_.unrolled.contains(node.node())) {
+      return unrolled_reduction(node, unrolled_indices(node, index));
+    }
     if (const auto* op = node.as<ir::Reduce>()) {
       Shape along_row = index;
       along_row.push_back(column_);
@@ -53,13 +56,20 @@ class Lowering {
     return select(node, accesses_of(node, index));
   }
 
-  int store(const Value& destination, const Expr& position, int value) {
-    const int buffer = body_.use({schedule_.buffers.at(destination.node()), destination.dtype(), true});
-    return add({.kind = Kind::Store,
-                .dtype = destination.dtype(),
-                .operands = {value},
-                .index = position,
-                .buffer = buffer});
+  int store(const Group& group, const Shape& index) {
+    const Value& destination = group.destination;
+    const DType dtype = destination.dtype();
+    const auto* scatter = destination.as<ir::Scatter>();
+    int value = compute(group.value, index);
+    const Expr position =
+        resolve(group.position, index, std::span(destination->inputs).subspan(scatter != nullptr ? 2 : 0));
+    const int buffer = body_.use({schedule_.buffers.at(destination.node()), dtype, true});
+    if (scatter != nullptr && scatter->combine) {
+      const int present = add({.kind = Kind::Load, .dtype = dtype, .index = position, .buffer = buffer});
+      value = apply(ir::combiner_of(*scatter->combine), dtype, {present, value});
+    }
+    return add(
+        {.kind = Kind::Store, .dtype = dtype, .operands = {value}, .index = position, .buffer = buffer});
   }
 
   Body finish(int result) {
@@ -109,7 +119,7 @@ class Lowering {
     const Instruction& value = body_.instructions[id];
     const bool exact = value.kind == Kind::Load || value.kind == Kind::Constant ||
                        (value.kind == Kind::Compute && value.op == ScalarOp::Cast);
-    return is_half(value.dtype) && !exact ? apply(ScalarOp::Cast, value.dtype, {id}) : id;
+    return compute_type(value.dtype) != value.dtype && !exact ? apply(ScalarOp::Cast, value.dtype, {id}) : id;
   }
 
   int elementwise(const Value& node, ScalarOp op, const Shape& index) {
@@ -151,19 +161,34 @@ class Lowering {
     return *chosen;
   }
 
+  // In pairs, which loses less than a running sum.
+  int unrolled_reduction(const Value& node, std::span<const Shape> indices) {
+    if (indices.size() == 1) {
+      return element(node.input(0), indices[0]);
+    }
+    const int first = unrolled_reduction(node, indices.first(indices.size() / 2));
+    const int second = unrolled_reduction(node, indices.subspan(indices.size() / 2));
+    return apply(ir::combiner_of(node.as<ir::Reduce>()->op), node.dtype(), {first, second});
+  }
+
+  // A gather's or scatter's `coordinate` at `index`. The variables past those stand for `positions`.
+  Expr resolve(const Expr& coordinate, const Shape& index, std::span<const Value> positions) {
+    return substitute(coordinate, [&](const Atom& symbol) -> std::optional<Expr> {
+      if (symbol.kind != Atom::Kind::Variable) {
+        return std::nullopt;
+      }
+      if (symbol.id < std::ssize(index)) {
+        return index[symbol.id];
+      }
+      return Expr::variable(kLoopVariables + element(positions[symbol.id - index.size()], index),
+                            symbol.left);
+    });
+  }
+
   int gather(const Value& node, const ir::Gather& op, const Shape& index) {
     Shape at;
     for (const Expr& coordinate : op.index) {
-      at.push_back(substitute(coordinate, [&](const Atom& symbol) -> std::optional<Expr> {
-        if (symbol.kind != Atom::Kind::Variable) {
-          return std::nullopt;
-        }
-        if (symbol.id < node.rank()) {
-          return index[symbol.id];
-        }
-        const int position = element(node.input(1 + symbol.id - node.rank()), index);
-        return Expr::variable(kLoopVariables + position, symbol.left);
-      }));
+      at.push_back(resolve(coordinate, index, std::span(node->inputs).subspan(1)));
     }
     const Value& table = node.input(0);
     return load(ir::base_of(table),
@@ -184,14 +209,13 @@ int Body::use(const BodyBuffer& buffer) {
   if (found == buffers.end()) {
     buffers.push_back(buffer);
   }
+  buffers[position].written |= buffer.written;
   return position;
 }
 
 Body lower_group(const Group& group, const Schedule& schedule, const Point& point) {
   Lowering lowering(schedule, point.column);
-  const int value = lowering.compute(group.value, point.coordinates);
-  return lowering.finish(
-      lowering.store(group.destination, substitute_variables(group.position, point.coordinates), value));
+  return lowering.finish(lowering.store(group, point.coordinates));
 }
 
 Body lower_operand(const Value& value, const Schedule& schedule, const Point& point) {

@@ -22,7 +22,7 @@ struct Instruction {
     Compute,      ///< `op` on the operands.
     Reduce,       ///< `reduction` of the operand over the row.
     Accumulator,  ///< The element of the matmul that this is the epilogue of.
-    Store,        ///< The operand to element `index` of `buffer`.
+    Store,        ///< The first operand to element `index` of `buffer`.
   };
 
   Kind kind = Kind::Constant;

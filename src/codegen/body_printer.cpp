@@ -116,11 +116,21 @@ std::string BodyPrinter::statement(int id) {
     case Kind::Compute: return definition(id, call(instruction));
     case Kind::Accumulator: return definition(id, "sums[lane]");
     case Kind::Store:
-      return fmt::format("b{}[{}] = narrow<{}>(t{});\n", instruction.buffer, index(instruction.index),
-                         storage_type(instruction.dtype), instruction.operands[0]);
+      // A position that is out of range has been replaced by 0, which must keep what it holds.
+      return fmt::format("{}b{}[{}] = narrow<{}>(t{});\n",
+                         instruction.operands.size() > 1 ? "if (status.is_ok()) " : "", instruction.buffer,
+                         index(instruction.index), storage_type(instruction.dtype), instruction.operands[0]);
     case Kind::Reduce: break;
   }
   internal_error("a reduction is not a statement");
+}
+
+std::string BodyPrinter::statements(int id, const Scope& scope) {
+  std::string text;
+  for (const int needed : needed_for(id, scope)) {
+    text += statement(needed);
+  }
+  return text;
 }
 
 std::vector<int> BodyPrinter::needed_for(int id, const Scope& scope) const {

@@ -31,6 +31,8 @@ class BodyPrinter {
   std::string index(const Expr& expr);
   /// Anything but a reduction, whose loop is the back end's.
   std::string statement(int id);
+  /// The statements of `needed_for`.
+  std::string statements(int id, const Scope& scope);
   /// Declares instruction `id` with the given value.
   std::string definition(int id, std::string_view value) const;
 

@@ -19,15 +19,25 @@ bool steps_evenly(const Group& group, const Schedule& schedule, const LoopNest& 
 
 }  // namespace
 
-Point LoopNest::point(const Group& group, const Expr& row, const Expr& column) const {
+Point LoopNest::point(const Group& group, const Expr& row, const Expr& column, const Expr& step) const {
   const std::span<const Expr> shape = group.value.shape();
   Shape coordinates = unflatten(row, shape.first(row_axes));
-  const Shape along_row = unflatten(column, shape.subspan(row_axes));
+  if (steps) {
+    coordinates.push_back(step);
+  }
+  const Shape along_row = unflatten(column, shape.subspan(coordinates.size()));
   coordinates.insert(coordinates.end(), along_row.begin(), along_row.end());
   return {coordinates, column};
 }
 
 LoopNest choose_loop_nest(const Group& group, const Schedule& schedule) {
+  if (const auto* scatter = group.destination.as<ir::Scatter>();
+      scatter != nullptr && scatter->repeats != ir::Scatter::Repeats::None) {
+    LoopNest nest = split_after(group, scatter->axis);
+    nest.columns = split_after(group, scatter->axis + 1).columns;
+    nest.steps = group.value.size(scatter->axis);
+    return nest;
+  }
   if (group.rows) {
     LoopNest nest = split_after(group, group.rows->rank);
     nest.columns = group.rows->length;
@@ -42,6 +52,13 @@ LoopNest choose_loop_nest(const Group& group, const Schedule& schedule) {
     nest = shorter;
   }
   return nest;
+}
+
+std::string_view kind_of_loop(const Group& group) {
+  if (group.base) {
+    return "scatter";
+  }
+  return group.rows ? "reduction" : "loop";
 }
 
 }  // namespace castiron

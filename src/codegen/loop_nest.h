@@ -1,4 +1,4 @@
-// Both back ends run a group without an anchor as rows of columns.
+// Both back ends run loops, reductions and scatters as rows of columns.
 #pragma once
 
 #include "codegen/body.h"
@@ -9,12 +9,17 @@ struct LoopNest {
   int row_axes = 0;  ///< How many leading axes of the group's value pick the row.
   Expr rows;
   Expr columns;
+  /// Of a scatter whose elements can meet: the length of its axis, which comes between rows and columns.
+  std::optional<Expr> steps = {};
 
-  Point point(const Group& group, const Expr& row, const Expr& column) const;
+  Point point(const Group& group, const Expr& row, const Expr& column, const Expr& step = 0) const;
 };
 
 /// Reductions dictate the rows. Without any, rows are as long as they can be while every access steps evenly
 /// along them, which is what lets them be vectorised.
 LoopNest choose_loop_nest(const Group& group, const Schedule& schedule);
+
+/// For Kernel::kind.
+std::string_view kind_of_loop(const Group& group);
 
 }  // namespace castiron

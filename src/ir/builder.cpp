@@ -82,7 +82,7 @@ Value argsort(const Value& x, int axis, bool descending) {
   if (element_count(x.shape()) == 0 || x.size(axis) == 1) {
     return constant(0.0, DType::Int64, x.shape());
   }
-  const Value rows = stored(transpose(x, axis, x.rank() - 1));
+  const Value rows = transpose(x, axis, x.rank() - 1);
   return transpose({Argsort{descending}, DType::Int64, rows.shape(), {rows}}, axis, x.rank() - 1);
 }
 
@@ -165,6 +165,9 @@ Value rebuild(const Value& node, std::vector<Value> inputs) {
                         [&](const Reindex& op) { return reindex(inputs[0], node.shape(), op.index); },
                         [&](const Reduce& op) { return reduce_last_axis(op.op, inputs[0]); },
                         [&](const Attention& op) {
+                          if (inputs.size() > 4) {  // A pass has added key ranges to the mask.
+                            return Value(op, node.dtype(), node.shape(), inputs);
+                          }
                           return attention(inputs[0], inputs[1], inputs[2], optional_input(inputs, 3), op);
                         },
                         [&](const Stored&) { return stored(inputs[0]); },

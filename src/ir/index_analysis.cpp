@@ -40,6 +40,10 @@ bool is_free(const Value& value) {
   return value->inputs.empty() || value.as<Reindex>() != nullptr || is_widening(value);
 }
 
+bool may_be_empty(const Value& value) {
+  return std::ranges::any_of(value.shape(), [](const Expr& size) { return !provably_less(0, size); });
+}
+
 bool varies_along(const Value& value, int axis) {
   if (const auto* counter = value.as<Iota>()) {
     return depends_on(counter->value, axis);

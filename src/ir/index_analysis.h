@@ -16,6 +16,9 @@ bool is_widening(const Value& value);
 /// Whether `value` costs nothing beyond reading its input: a leaf, a view or a widening.
 bool is_free(const Value& value);
 
+/// False only if `value` is known to have elements at all sizes.
+bool may_be_empty(const Value& value);
+
 /// False only if `value` is known to be the same all along `axis`.
 bool varies_along(const Value& value, int axis);
 

@@ -8,6 +8,10 @@ HoistedProgram optimize(ir::Graph graph, const Signature& signature, const Capab
   graph = decompose_attention(graph, capabilities);
   graph = decompose_convolutions(graph);
   graph = decompose_matmuls(graph, capabilities);  // The two above add some.
+  graph = write_in_place(graph);
+  if (capabilities.scatters_in_parallel) {
+    graph = sort_scatters(graph);  // Layers that write to the same positions then come to share one sort.
+  }
   if (enabled("common-subexpressions")) {
     graph = eliminate_common_subexpressions(graph);
   }

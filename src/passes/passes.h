@@ -26,6 +26,13 @@ ir::Graph decompose_convolutions(const ir::Graph& graph);
 /// operands or, failing that, spells out the sum of products.
 ir::Graph decompose_matmuls(const ir::Graph& graph, const Capabilities& capabilities);
 
+/// Turns writes to parts of an input or buffer, and long chains of overwrites, into scatters on the whole
+/// tensor, which the planner runs in place.
+ir::Graph write_in_place(const ir::Graph& graph);
+
+/// Sorts the elements of each scatter by position, so that those which meet are side by side.
+ir::Graph sort_scatters(const ir::Graph& graph);
+
 /// Makes one matmul of several that multiply the same input by different weights, such as Q, K and V.
 ir::Graph join_matmuls(const ir::Graph& graph);
 

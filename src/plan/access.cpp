@@ -33,4 +33,12 @@ std::vector<Access> accesses_of(const ir::Value& node, const Shape& index) {
   return std::vector<Access>(node->inputs.size(), {index});
 }
 
+std::vector<Shape> unrolled_indices(const ir::Value& reduce, const Shape& index) {
+  std::vector<Shape> indices(reduce.input(0).size(-1).offset(), index);
+  for (int64_t column = 0; column < std::ssize(indices); ++column) {
+    indices[column].emplace_back(column);
+  }
+  return indices;
+}
+
 }  // namespace castiron

@@ -17,4 +17,7 @@ struct Access {
 /// One access for each input of a Reindex, Elementwise, Concat, Overwrite or Stored node read at `index`.
 std::vector<Access> accesses_of(const ir::Value& node, const Shape& index);
 
+/// The elements of its input that a Reduce of static length combines at `index`.
+std::vector<Shape> unrolled_indices(const ir::Value& reduce, const Shape& index);
+
 }  // namespace castiron

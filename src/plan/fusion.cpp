@@ -19,8 +19,6 @@ using ir::Value;
 
 // Bounds the size of a kernel, and the depth to which its body recurses.
 constexpr int kMostNodesInGroup = 256;
-// An inlined concatenation reads every part for every element.
-constexpr size_t kMostInlinedParts = 4;
 
 struct Request {
   size_t group = 0;
@@ -29,26 +27,43 @@ struct Request {
   bool operator==(const Request&) const = default;
 };
 
+// Puts each view right after its base, so that a copy of it can be made before the base is overwritten.
+std::vector<Value> with_views_early(const std::vector<Value>& nodes) {
+  std::unordered_map<const ir::Node*, std::vector<Value>> views;
+  for (const Value& node : nodes) {
+    views[ir::base_of(node).node()].push_back(node);  // A base is its own first view.
+  }
+  std::vector<Value> reordered;
+  for (const Value& node : nodes) {
+    std::ranges::copy(views[node.node()], std::back_inserter(reordered));
+  }
+  return reordered;
+}
+
 class Fuser {
  public:
-  explicit Fuser(const ir::Graph& graph) : nodes_(ir::sorted_nodes(graph)), cheap_(cheap_nodes(nodes_)) {
+  explicit Fuser(const ir::Graph& graph)
+      : nodes_(with_views_early(ir::sorted_nodes(graph))), cheap_(cheap_nodes(nodes_)) {
     for (const Value& result : ir::results_of(graph)) {
       must_store_.insert(result.node());
     }
   }
 
-  std::vector<Group> run() {
+  Fusion run() {
     for (const Value& node : std::views::reverse(nodes_)) {
       visit(node);
     }
     std::ranges::reverse(groups_);
-    return std::move(groups_);
+    return {std::move(groups_), std::move(unrolled_)};
   }
 
  private:
   void visit(const Value& node) {
     const std::vector<Request> requests = std::move(requests_[node.node()]);
     const bool is_source = node.as<ir::Source>() != nullptr;
+    if (should_unroll(node, requests)) {
+      unrolled_.insert(node.node());
+    }
     if (!is_source && !must_store_.contains(node.node()) && can_inline(node, requests)) {
       for (const Request& request : requests) {
         absorb(node, request);
@@ -57,11 +72,16 @@ class Fuser {
     }
 
     for (const Request& request : requests) {
-      groups_[request.group].reads.push_back(node);
+      Group& reader = groups_[request.group];
+      reader.reads.push_back(node);
+      if (flatten(request.index, node.shape()) != reader.position) {
+        reader.reads_elsewhere.push_back(node);
+      }
     }
-    if (const auto* concat = node.as<ir::Concat>();
-        concat != nullptr && node->inputs.size() > kMostInlinedParts) {
+    if (const auto* concat = node.as<ir::Concat>(); concat != nullptr && is_always_stored(node)) {
       store_parts(node, concat->axis);
+    } else if (const auto* scatter = node.as<ir::Scatter>()) {
+      open_scatter(node, *scatter);
     } else if (!is_source) {
       open_group(node, node, coordinates_of(node.shape()));
     }
@@ -72,6 +92,7 @@ class Fuser {
     group.value = value;
     group.destination = destination;
     group.position = flatten(place, destination.shape());
+    group.origins.push_back(destination->origin);
     domains_.push_back(value.shape());
     node_counts_.push_back(0);
     absorb(value, {groups_.size() - 1, coordinates_of(value.shape())});
@@ -82,22 +103,68 @@ class Fuser {
     for (const Value& part : concat->inputs) {
       Shape place = coordinates_of(part.shape());
       place[axis] = place[axis] + start;
-      const Value copy(ir::Stored{}, part.dtype(), part.shape(), {part});
-      ir::set_origin(copy, concat->origin);
-      open_group(copy, concat, place);
+      open_group(copy_of(part), concat, place);
       start = start + part.size(axis);
     }
   }
 
+  void open_scatter(const Value& scatter, const ir::Scatter& op) {
+    open_group(copy_of(scatter.input(1)), scatter, op.index);
+    Group& group = groups_.back();
+    group.anchor = scatter;
+    group.base = ir::without_reshape(scatter.input(0));
+    must_store_.insert(group.base.node());
+    overwriters_.emplace(group.base.node(), groups_.size() - 1);
+    group.reads.push_back(group.base);
+    if (scatter->inputs.size() > 2) {
+      ask(scatter.input(2), {groups_.size() - 1, coordinates_of(group.value.shape())});
+    }
+  }
+
+  // Pooling windows and the like. A reduction whose result goes back along its row, as in a norm, stays one.
+  bool should_unroll(const Value& node, const std::vector<Request>& requests) const {
+    if (node.as<ir::Reduce>() == nullptr || !enabled("unroll-reductions") || !has_many_short_rows(node)) {
+      return false;
+    }
+    return std::ranges::none_of(requests, [&](const Request& request) {
+      const std::optional<Rows> rows = rows_for(node, request);
+      return rows && rows->rank < groups_[request.group].value.rank();
+    });
+  }
+
+  // Whether `node` reads a part of something that a scatter has overwritten by the time of a request. Putting
+  // the part aside then saves a copy of the whole.
+  bool outlives_its_source(const Value& node, const std::vector<Request>& requests) const {
+    const auto* view = node.as<ir::Reindex>();
+    if (view == nullptr && node.as<ir::Gather>() == nullptr) {
+      return false;
+    }
+    const Value& source = ir::base_of(node.input(0));
+    const auto overwriter = overwriters_.find(source.node());
+    if (overwriter == overwriters_.end() ||
+        provably_less_equal(element_count(source.shape()), element_count(node.shape()))) {
+      return false;
+    }
+    return std::ranges::any_of(requests, [&](const Request& request) {
+      if (request.group != overwriter->second || view == nullptr) {
+        return request.group <= overwriter->second;  // Groups are made last first.
+      }
+      return flatten(substitute_variables(view->index, request.index), source.shape()) !=
+             groups_[request.group].position;
+    });
+  }
+
   bool can_inline(const Value& node, const std::vector<Request>& requests) const {
+    if (outlives_its_source(node, requests)) {
+      return false;
+    }
     if (ir::is_free(node)) {
       return true;
     }
-    if (!enabled("fusion") || node.as<ir::Stored>() != nullptr || node.as<ir::Attention>() != nullptr ||
-        (node.as<ir::Concat>() != nullptr && node->inputs.size() > kMostInlinedParts)) {
+    if (!enabled("fusion") || is_always_stored(node)) {
       return false;
     }
-    if (cheap_.contains(node.node())) {
+    if (cheap_.contains(node.node()) || is_padding(node)) {
       return true;
     }
 
@@ -106,14 +173,16 @@ class Fuser {
     if (std::ranges::any_of(requests, elsewhere) || node_counts_[first.group] >= kMostNodesInGroup) {
       return false;
     }
-    if (node.as<ir::Reduce>() != nullptr) {
+    if (node.as<ir::Reduce>() != nullptr && !unrolled_.contains(node.node())) {
       return requests.size() == 1 && rows_for(node, first).has_value();
     }
     if (const auto* matmul = node.as<ir::Matmul>()) {
       return matmul->fused && requests.size() == 1 && can_anchor(node, first);
     }
+    std::vector<Shape> indices;
+    std::ranges::transform(requests, std::back_inserter(indices), &Request::index);
     return is_tiny(domains_[first.group], requests.size()) ||
-           (requests.size() == 1 && is_hardly_recomputed(node, first.index, domains_[first.group]));
+           is_hardly_recomputed(node, indices, domains_[first.group]);
   }
 
   // The rows that the group would work on with this reduction inside, if each result is then computed once.
@@ -148,8 +217,18 @@ class Fuser {
       ++node_counts_[request.group];
     }
 
-    if (node.as<ir::Reduce>() != nullptr) {
+    if (unrolled_.contains(node.node())) {
+      for (const Shape& index : unrolled_indices(node, request.index)) {
+        ask(node.input(0), {request.group, index});
+      }
+    } else if (node.as<ir::Reduce>() != nullptr) {
       absorb_reduction(node, request);
+    } else if (node.as<ir::Scan>() != nullptr || node.as<ir::Argsort>() != nullptr) {
+      group.anchor = node;
+      ask(node.input(0), request);
+      if (node.as<ir::Argsort>() != nullptr) {
+        must_store_.insert(ir::base_of(node.input(0)).node());  // Keys must be rounded, and cheap to read.
+      }
     } else if (node.as<ir::Matmul>() != nullptr || node.as<ir::Attention>() != nullptr) {
       absorb_anchor(node, request);
     } else if (node.as<ir::Gather>() != nullptr) {
@@ -185,8 +264,10 @@ class Fuser {
     group.anchor = anchor;
     group.anchor_position = flatten(request.index, anchor.shape());
     const bool has_mask = anchor.as<ir::Attention>() != nullptr && anchor->inputs.size() > 3;
-    for (const Value& operand : std::span(anchor->inputs).first(anchor->inputs.size() - (has_mask ? 1 : 0))) {
-      read_from_memory(operand, group);
+    for (int position = 0; position < std::ssize(anchor->inputs); ++position) {
+      if (!has_mask || position != 3) {
+        read_from_memory(anchor.input(position), group);
+      }
     }
     if (has_mask) {
       domains_[request.group] = anchor.input(3).shape();
@@ -197,6 +278,7 @@ class Fuser {
   void read_from_memory(const Value& operand, Group& group) {
     must_store_.insert(ir::base_of(operand).node());
     group.reads.push_back(ir::base_of(operand));
+    group.reads_elsewhere.push_back(ir::base_of(operand));
   }
 
   void ask(const Value& node, const Request& request) {
@@ -209,6 +291,8 @@ class Fuser {
   std::vector<Value> nodes_;
   std::unordered_set<const ir::Node*> cheap_;
   std::unordered_set<const ir::Node*> must_store_;
+  std::unordered_set<const ir::Node*> unrolled_;
+  std::unordered_map<const ir::Node*, size_t> overwriters_;  ///< The last group to scatter into a node.
   std::unordered_map<const ir::Node*, std::vector<Request>> requests_;
 
   // One entry for each group.
@@ -219,8 +303,24 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Group> fuse(const ir::Graph& graph) {
+Fusion fuse(const ir::Graph& graph) {
   return Fuser(graph).run();
+}
+
+Value copy_of(const Value& value) {
+  Value copy(ir::Stored{}, value.dtype(), value.shape(), {value});
+  ir::set_origin(copy, value->origin);
+  return copy;
+}
+
+LastReaders last_readers_in(const std::vector<Group>& groups) {
+  LastReaders last_readers;
+  for (const Group& group : groups) {
+    for (const Value& read : group.reads) {
+      last_readers[read.node()] = &group;
+    }
+  }
+  return last_readers;
 }
 
 }  // namespace castiron

@@ -4,6 +4,8 @@
 
 #include <optional>
 #include <string>
+#include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "ir/graph.h"
@@ -21,21 +23,36 @@ struct Rows {
 
 struct Group {
   ir::Value value;
-  ir::Value
-      destination;  ///< The stored node that it fills: `value`, or a concatenation that this is part of.
-  Expr position;    ///< Of each element of `value` within `destination`.
+  /// The stored node that it fills: `value`, a concatenation that this is part of, or a scatter of it.
+  ir::Value destination;
+  Expr position;   ///< Of each element of `value` within `destination`, in a scatter's own variables.
+  ir::Value base;  ///< A scatter's: the stored node whose memory it writes to.
 
   std::optional<Rows> rows;
-  /// The matmul or attention that the group is built around. `value` is the epilogue of a fused matmul, and
-  /// otherwise the anchor itself.
+  /// The matmul, attention, scan, sort or scatter that the group is built around. `value` is the epilogue of
+  /// a fused matmul, the updates of a scatter, and otherwise the anchor itself.
   ir::Value anchor;
   Expr anchor_position;  ///< Of the matmul's element that each element of `value` reads; one-to-one.
 
-  std::vector<ir::Value> reads;      ///< The sources and stored nodes that it reads.
+  std::vector<ir::Value> reads;  ///< The sources and stored nodes that it reads.
+  /// Those of which an element needs more than what lies at its own position.
+  std::vector<ir::Value> reads_elsewhere;
   std::vector<std::string> origins;  ///< Of the nodes that it computes, last first.
 };
 
-/// The groups in an order that can be run. Every result of the graph is stored.
-std::vector<Group> fuse(const ir::Graph& graph);
+struct Fusion {
+  std::vector<Group> groups;  ///< In an order that can be run.
+  /// Short reductions that are spelled out for each element, rather than shared along a row.
+  std::unordered_set<const ir::Node*> unrolled;
+};
+
+/// Every result of the graph is stored.
+Fusion fuse(const ir::Graph& graph);
+
+/// Unlike ir::stored, this always makes a node of its own.
+ir::Value copy_of(const ir::Value& value);
+
+using LastReaders = std::unordered_map<const ir::Node*, const Group*>;
+LastReaders last_readers_in(const std::vector<Group>& groups);
 
 }  // namespace castiron

@@ -20,17 +20,13 @@ std::vector<int>::iterator best_fit(std::vector<int>& free, const Expr& bytes, c
 }  // namespace
 
 void assign_scratch(Schedule& schedule) {
-  std::unordered_map<const ir::Node*, const Group*> last_readers;
-  for (const Group& group : schedule.groups) {
-    for (const ir::Value& read : group.reads) {
-      last_readers[read.node()] = &group;
-    }
-  }
-
+  LastReaders last_readers = last_readers_in(schedule.groups);
   const bool reuse = enabled("reuse-buffers");
   std::vector<int> free;
   for (const Group& group : schedule.groups) {
-    if (!schedule.buffers.contains(group.destination.node())) {
+    if (group.base) {
+      schedule.buffers.emplace(group.destination.node(), schedule.buffers.at(group.base.node()));
+    } else if (!schedule.buffers.contains(group.destination.node())) {
       const Expr bytes = element_count(group.destination.shape()) * size_of(group.destination.dtype());
       if (free.empty()) {
         free.push_back(static_cast<int>(schedule.scratch_bytes.size()));
@@ -45,7 +41,7 @@ void assign_scratch(Schedule& schedule) {
     for (const ir::Value& read : group.reads) {
       const Buffer buffer = schedule.buffers.at(read.node());
       const Group*& last_reader = last_readers.at(read.node());
-      if (reuse && buffer.space == Space::Scratch && last_reader == &group) {
+      if (reuse && buffer.space == Space::Scratch && last_reader == &group && read != group.base) {
         free.push_back(buffer.index);
         last_reader = nullptr;  // A group may list a value twice.
       }

@@ -13,6 +13,7 @@ namespace castiron {
 struct Schedule {
   std::vector<Group> groups;
   std::unordered_map<const ir::Node*, Buffer> buffers;  ///< Of the sources and stored nodes.
+  std::unordered_set<const ir::Node*> unrolled;         ///< See Fusion.
   std::vector<Expr> scratch_bytes;
   std::vector<int64_t> typical_sizes;  ///< Of the size symbols: what choices are tuned for.
 

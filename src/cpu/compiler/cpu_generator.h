@@ -8,7 +8,8 @@ namespace castiron::cpu {
 /// For this machine's processor.
 Generator make_generator();
 
-/// Plain loops, which the system compiler vectorises and the runtime shares among threads.
+/// Loops, scatters, scans and sorts. All are plain loops, which the system compiler vectorises and the
+/// runtime shares among threads.
 GeneratedStep generate_loop(const Group& group, const Schedule& schedule);
 
 /// Compiles the kernels with the system's C++ compiler into shared objects.

@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "codegen/body_printer.h"
 #include "codegen/loop_nest.h"
+#include "codegen/row_operation.h"
 #include "cpu/compiler/cpu_generator.h"
 
 namespace castiron::cpu {
@@ -8,6 +9,7 @@ namespace {
 
 constexpr int kRow = 0;
 constexpr int kColumn = 1;
+constexpr int kStep = 2;
 
 // Long rows without a reduction are cut into pieces, so that threads can share them.
 constexpr int64_t kPieceColumns = 4096;
@@ -31,20 +33,12 @@ class LoopPrinter {
     }
     if (!scope_.contains(printer_.body().result)) {
       text += fmt::format("#pragma GCC ivdep\nfor (Index column = first; column < last; ++column) {{\n{}}}\n",
-                          column(printer_.body().result));
+                          printer_.statements(printer_.body().result, scope_));
     }
     return text;
   }
 
  private:
-  std::string column(int result) {
-    std::string text;
-    for (const int id : printer_.needed_for(result, scope_)) {
-      text += printer_.statement(id);
-    }
-    return text;
-  }
-
   std::string reduction(int id, const std::string& columns) {
     const Instruction& reduce = printer_.at(id);
     // PyTorch sums in a cascade. Summing in double is at least as accurate, however long the row.
@@ -55,7 +49,7 @@ class LoopPrinter {
         fmt::format("reduce_row({}, {}, [](auto a, auto b) {{ return op::{}(a, b); }}, [&](Index column) {{\n"
                     "{}return t{};\n}})",
                     columns, literal(ir::identity_of(reduce.reduction, total), total),
-                    ir::facts_of(ir::combiner_of(reduce.reduction)).name, column(reduce.operands[0]),
+                    ir::name_of(reduce.reduction), printer_.statements(reduce.operands[0], scope_),
                     reduce.operands[0]));
   }
 
@@ -80,42 +74,58 @@ std::string declarations(const BodyPrinter& printer) {
 constexpr std::string_view kKernel =
     R"(extern "C" [[gnu::flatten]] int KERNEL(void* const* buffers, const Index* sizes, Index begin, Index end) {{
 {declarations}Status status;
-const Index pieces = {pieces};
 for (Index item = begin; item < end; ++item) {{
-const Index row = item / pieces;
-const Index first = item % pieces * ({piece_columns});
-const Index last = op::minimum<Index>(first + {piece_columns}, {columns});
 {statements}}}
 return status.worst;
 }}
 )";
 
+constexpr std::string_view kPiece = R"(const Index pieces = {pieces};
+const Index row = item / pieces;
+const Index first = item % pieces * ({piece_columns});
+const Index last = op::minimum<Index>(first + {piece_columns}, {columns});
+)";
+
+GeneratedStep assemble(std::string_view kind, std::string_view statements, const BodyPrinter& printer,
+                       const Expr& items, const Expr& item_cost) {
+  GeneratedStep result;
+  result.source.kernel.kind = kind;
+  result.source.text = fmt::format(kKernel, fmt::arg("declarations", declarations(printer)),
+                                   fmt::arg("statements", statements));
+  result.step.arguments = printer.arguments();
+  result.step.work_items = items;
+  result.step.item_cost = item_cost;
+  return result;
+}
+
 }  // namespace
 
 GeneratedStep generate_loop(const Group& group, const Schedule& schedule) {
+  if (is_row_operation(group)) {
+    RowOperation operation(group, schedule);
+    const std::string statements = "const Index row = item;\n" + operation.statements();
+    return assemble(operation.kind(), statements, operation.printer(), operation.rows(), operation.length());
+  }
+
   const LoopNest nest = choose_loop_nest(group, schedule);
-  const Point point =
-      nest.point(group, Expr::variable(kRow, nest.rows), Expr::variable(kColumn, nest.columns));
+  const Expr steps = nest.steps.value_or(1);
+  const Point point = nest.point(group, Expr::variable(kRow, nest.rows),
+                                 Expr::variable(kColumn, nest.columns), Expr::variable(kStep, steps));
   const Body body = lower_group(group, schedule, point);
   const Expr piece_columns = group.rows ? nest.columns : min(nest.columns, kPieceColumns);
   const Expr pieces = group.rows ? 1 : ceil_div(nest.columns, kPieceColumns);
 
-  BodyPrinter printer(body, {"row", "column"});
-  const std::string columns_text = printer.index(nest.columns);
-  const std::string pieces_text = printer.index(pieces);
-  const std::string piece_columns_text = printer.index(piece_columns);
-  const std::string statements = LoopPrinter(printer).row(columns_text);
-
-  GeneratedStep result;
-  result.source.kernel.kind = group.rows ? "reduction" : "loop";
-  result.source.text =
-      fmt::format(kKernel, fmt::arg("declarations", declarations(printer)), fmt::arg("pieces", pieces_text),
-                  fmt::arg("piece_columns", piece_columns_text), fmt::arg("columns", columns_text),
-                  fmt::arg("statements", statements));
-  result.step.arguments = printer.arguments();
-  result.step.work_items = nest.rows * pieces;
-  result.step.item_cost = piece_columns;
-  return result;
+  BodyPrinter printer(body, {"row", "column", "step"});
+  const std::string columns = printer.index(nest.columns);
+  std::string statements = LoopPrinter(printer).row(columns);
+  if (nest.steps) {
+    statements =
+        fmt::format("for (Index step = 0; step < {}; ++step) {{\n{}}}\n", printer.index(steps), statements);
+  }
+  statements.insert(
+      0, fmt::format(kPiece, fmt::arg("pieces", printer.index(pieces)),
+                     fmt::arg("piece_columns", printer.index(piece_columns)), fmt::arg("columns", columns)));
+  return assemble(kind_of_loop(group), statements, printer, nest.rows * pieces, piece_columns * steps);
 }
 
 }  // namespace castiron::cpu

@@ -109,7 +109,7 @@ void build_modules(std::vector<KernelSource> sources, Program& program) {
   }
   const size_t cores = std::max(1U, std::thread::hardware_concurrency());
   const size_t count = std::clamp<size_t>(sources.size() / kFewestKernelsInModule, 1, cores);
-  std::vector<std::string> texts(count, "#include \"cpu/kernels/prelude.h\"\n");
+  std::vector<std::string> texts(count, "#include \"cpu/kernels/rows.h\"\n");
   for (KernelSource& source : sources) {
     source.kernel.module = static_cast<int>(program.kernels.size() % count);
     texts[source.kernel.module] += source.named_text();

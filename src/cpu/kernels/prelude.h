@@ -9,6 +9,8 @@ using Index = Int64;
 struct Status {
   int worst = 0;
 
+  bool is_ok() const { return worst == 0; }
+
   void check(bool holds, Fault fault) {
     const int code = holds ? 0 : static_cast<int>(fault);
     worst = code > worst ? code : worst;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/switches.h"
+#include "codegen/row_operation.h"
 #include "cuda/compiler/matmul_tiles.h"
 
 namespace castiron::cuda {
@@ -24,8 +25,11 @@ void check_architecture(const std::string& architecture) {
 }
 
 GeneratedStep generate(const Group& group, const Schedule& schedule) {
-  if (!group.anchor) {
+  if (!group.anchor || group.base) {
     return generate_loop(group, schedule);
+  }
+  if (is_row_operation(group)) {
+    return generate_row_operation(group, schedule);
   }
   return group.anchor.as<ir::Matmul>() != nullptr ? generate_matmul(group, schedule)
                                                   : generate_attention(group, schedule);
@@ -41,6 +45,7 @@ Generator make_generator(const std::string& architecture, bool portable) {
   generator.target = {Target::Device::Cuda, architecture};
   Capabilities& capabilities = generator.capabilities;
   capabilities.library_matmul_dtypes = {DType::Float16, DType::BFloat16, DType::Float32, DType::Float64};
+  capabilities.scatters_in_parallel = true;
   if (tuned && enabled("fused-matmul")) {
     capabilities.fuses_matmul = can_fuse_matmul;
     capabilities.matmul_splits = choose_splits;

@@ -13,8 +13,10 @@ constexpr int kMultiprocessors = 132;
 /// `architecture` is "sm_90" or the like. On sm_90, matmuls in the half types are our own unless `portable`.
 Generator make_generator(const std::string& architecture, bool portable);
 
-/// Elementwise loops and row reductions.
+/// Elementwise loops, row reductions and scatters.
 GeneratedStep generate_loop(const Group& group, const Schedule& schedule);
+
+GeneratedStep generate_row_operation(const Group& group, const Schedule& schedule);
 
 bool can_fuse_matmul(const ir::Value& matmul);
 GeneratedStep generate_matmul(const Group& group, const Schedule& schedule);

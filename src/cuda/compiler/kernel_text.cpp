@@ -72,6 +72,9 @@ std::string ChunkPrinter::store(std::string_view condition) const {
   const Instruction& store = printer_->at(id);
   const int value = store.operands[0];
   const std::optional<Expr> start = vector_start(store);
+  if (store.operands.size() > 1 && (!start || !scope_.contains(store.operands[1]))) {
+    return over_lanes(id, "");  // A scatter, whose loop covers nothing but its own elements.
+  }
   if (!start) {
     return over_lanes(value, fmt::format("if ({}) {{\n{}}}\n", condition, printer_->statement(id)));
   }

@@ -7,18 +7,35 @@
 #include "codegen/loop_nest.h"
 #include "cuda/compiler/cuda_generator.h"
 #include "cuda/compiler/kernel_text.h"
+#include "ir/index_analysis.h"
 
 namespace castiron::cuda {
 namespace {
 
 constexpr int kRow = 0;
+constexpr int kStep = 1;
 constexpr int kWarp = 32;
 constexpr int kBlockThreads = 128;
 constexpr int kMostRowThreads = 512;
 
-int most_lanes(const Group& group) {
+int most_lanes(const Group& group, const LoopNest& nest, const Schedule& schedule) {
   constexpr int kMostLanes = 8;
-  return size_of(group.value.dtype()) <= 2 ? kMostLanes : kMostLanes / 2;
+  // The lanes of a scatter wait for their turn together, so they must share a position.
+  for (int axis = nest.row_axes + 1; nest.steps && axis < group.value.rank(); ++axis) {
+    if (ir::varies_along(group.destination.input(2), axis)) {
+      return 1;
+    }
+  }
+  // All of a chunk's loads are in flight at once, and each needs registers.
+  constexpr int64_t kMostLoadedElements = 128;
+  const Point point = nest.point(group, Expr::variable(kRow, nest.rows), lane_column(nest.columns, 1));
+  const int64_t loads = std::ranges::count(lower_group(group, schedule, point).instructions,
+                                           Instruction::Kind::Load, &Instruction::kind);
+  int lanes = size_of(group.value.dtype()) <= 2 ? kMostLanes : kMostLanes / 2;
+  while (lanes > 1 && loads * lanes > kMostLoadedElements) {
+    lanes /= 2;
+  }
+  return lanes;
 }
 
 // Weights are far away, in DRAM, and do not have to wait for the previous kernel.
@@ -31,21 +48,49 @@ std::string weights_then_wait(ChunkPrinter& chunk, const Body& body, bool knows_
   return chunk.outside_lanes(body.result, is_early) + "wait_for_previous_kernel();\n";
 }
 
-void write_elementwise(KernelFrame& frame, BodyPrinter& printer, const LoopNest& nest, int lanes) {
-  const Expr chunks = floor_div(nest.columns, lanes);
+// Declares the thread's `chunk` and, under the name `row_name`, which of `rows` that is in.
+void give_each_thread_a_chunk(KernelFrame& frame, BodyPrinter& printer, std::string_view row_name,
+                              const Expr& rows, const Expr& chunks) {
   frame.threads = kBlockThreads;
-  frame.blocks = ceil_div(nest.rows * chunks, kBlockThreads);
+  frame.blocks = ceil_div(rows * chunks, kBlockThreads);
   frame.statements += fmt::format(
       "const Index thread = Index(blockIdx.x) * {0} + Index(threadIdx.x);\n"
       "if (thread >= {1}) {{\nreturn;\n}}\n"
-      "const Index row = natural_div<Index>(thread, {2});\n"
+      "const Index {3} = natural_div<Index>(thread, {2});\n"
       "const Index chunk = natural_mod<Index>(thread, {2});\n",
-      kBlockThreads, printer.index(nest.rows * chunks), printer.index(chunks));
+      kBlockThreads, printer.index(rows * chunks), printer.index(chunks), row_name);
+}
 
+void write_elementwise(KernelFrame& frame, BodyPrinter& printer, const LoopNest& nest, int lanes) {
+  give_each_thread_a_chunk(frame, printer, "row", nest.rows, floor_div(nest.columns, lanes));
   ChunkPrinter chunk(printer, lanes);
   frame.statements += weights_then_wait(chunk, printer.body(), /*knows_chunk=*/true);
   frame.statements += chunk.outside_lanes(printer.body().result);
   frame.statements += chunk.store("true");
+}
+
+constexpr std::string_view kScatter = R"(const Index steps = {steps};
+const Index row = natural_div(row_and_step, steps);
+wait_for_previous_kernel();
+scatter_step<{combines}>(natural_mod(row_and_step, steps), steps, [&](Index step) {{
+{find_position}return t{position};
+}}, [&](Index step) {{
+{loads}{store}}});
+)";
+
+// For a scatter whose elements can meet.
+void write_scatter(KernelFrame& frame, BodyPrinter& printer, const LoopNest& nest, int lanes, bool combines) {
+  const Expr steps = nest.steps.value_or(1);
+  give_each_thread_a_chunk(frame, printer, "row_and_step", nest.rows * steps, floor_div(nest.columns, lanes));
+  const int store = printer.body().result;
+  const int position = printer.at(store).operands.at(1);
+  ChunkPrinter chunk(printer, lanes);
+  const std::string loads = chunk.outside_lanes(store);
+  frame.header = "rows.cuh";
+  frame.statements +=
+      fmt::format(kScatter, fmt::arg("steps", printer.index(steps)), fmt::arg("combines", combines),
+                  fmt::arg("find_position", printer.statements(position, {})), fmt::arg("position", position),
+                  fmt::arg("loads", loads), fmt::arg("store", chunk.store("true")));
 }
 
 class ReductionWriter {
@@ -54,7 +99,8 @@ class ReductionWriter {
       : printer_(printer), row_(printer, lanes), rows_(nest.rows), chunks_(floor_div(nest.columns, lanes)) {
     const int64_t most_chunks = range_of(chunks_).upper;
     const int64_t typical_chunks = std::max<int64_t>(evaluate(chunks_, schedule.typical_sizes), 1);
-    is_resident_ = most_chunks <= kMostRowThreads && most_chunks <= 2 * typical_chunks;
+    is_resident_ =
+        provably_less(0, chunks_) && most_chunks <= kMostRowThreads && most_chunks <= 2 * typical_chunks;
     const auto wanted = static_cast<unsigned>(
         is_resident_ ? most_chunks : std::min<int64_t>(typical_chunks, kMostRowThreads));
     row_threads_ =
@@ -104,7 +150,7 @@ class ReductionWriter {
   std::string reduction(int id) {
     const Instruction& reduce = printer_.at(id);
     const int operand = reduce.operands[0];
-    const std::string_view combine = ir::facts_of(ir::combiner_of(reduce.reduction)).name;
+    const std::string_view combine = ir::name_of(reduce.reduction);
     // Over many chunks, a float32 running sum would lose more than PyTorch's tree does.
     const bool sums_many = !is_resident_ && reduce.reduction == ir::ReduceOp::Sum && is_float(reduce.dtype);
     const auto identity = [&](DType dtype) {
@@ -147,16 +193,19 @@ class ReductionWriter {
 
 GeneratedStep generate_loop(const Group& group, const Schedule& schedule) {
   const LoopNest nest = choose_loop_nest(group, schedule);
-  const int lanes = lanes_for(nest.columns, most_lanes(group));
-  const Point point = nest.point(group, Expr::variable(kRow, nest.rows), lane_column(nest.columns, lanes));
+  const int lanes = lanes_for(nest.columns, most_lanes(group, nest, schedule));
+  const Point point = nest.point(group, Expr::variable(kRow, nest.rows), lane_column(nest.columns, lanes),
+                                 Expr::variable(kStep, nest.steps.value_or(1)));
   const Body body = lower_group(group, schedule, point);
-  BodyPrinter printer(body, {"row", "", "chunk", "lane"});
+  BodyPrinter printer(body, {"row", "step", "chunk", "lane"});
 
   KernelFrame frame;
-  frame.kind = group.rows ? "reduction" : "loop";
+  frame.kind = kind_of_loop(group);
   frame.header = "prelude.cuh";
   if (group.rows) {
     ReductionWriter(printer, nest, lanes, schedule).write(frame);
+  } else if (nest.steps) {
+    write_scatter(frame, printer, nest, lanes, group.destination.as<ir::Scatter>()->combine.has_value());
   } else {
     write_elementwise(frame, printer, nest, lanes);
   }

@@ -5,6 +5,8 @@
 #include "codegen/prelude/types.h"
 
 struct Assertions {
+  static bool is_ok() { return true; }
+
   /// As in PyTorch, a bad index is a device assertion, and dividing an integer by zero is not reported.
   void check(bool holds, Fault fault) const {
     if (!holds && fault == Fault::IndexOutOfRange) {

@@ -1,0 +1,98 @@
+// Scans and sorts of one row by one block of whole warps, and scatters along a line.
+#pragma once
+
+#include "cuda/kernels/prelude.cuh"
+// The order matters: this needs the prelude.
+#include "codegen/prelude/sorting.h"
+
+template <class T>
+T value_of_lane(T value, int lane) {
+  using Exchanged = typename Choice<(sizeof(T) < 4), int, T>::Type;
+  return static_cast<T>(__shfl_sync(kWholeWarp, static_cast<Exchanged>(value), lane));
+}
+
+/// Takes a block's worth of columns at a time, and carries the total from each to the next.
+template <class Stored, class Index, class Element, class Total, class Combine>
+void scan_row(Stored* result, Index length, Element element, Total identity, Combine combine) {
+  __shared__ Total by_warp[kWarpSize];
+  const int thread = static_cast<int>(threadIdx.x);
+  const int threads = static_cast<int>(blockDim.x);
+  const int lane = thread % kWarpSize;
+  const auto scan_warp = [&](Total value) {
+#pragma unroll
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      const Total earlier = value_of_lane(value, lane - distance);
+      value = lane >= distance ? combine(earlier, value) : value;
+    }
+    return value;
+  };
+
+  Total carried = identity;
+  for (Index start = 0; start < length; start += threads) {
+    const Index column = start + thread;
+    const Total in_warp = scan_warp(column < length ? static_cast<Total>(element(column)) : identity);
+    if (lane == kWarpSize - 1) {
+      by_warp[thread / kWarpSize] = in_warp;
+    }
+    __syncthreads();
+    const Total up_to_warp =
+        combine(carried, scan_warp(lane < threads / kWarpSize ? by_warp[lane] : identity));
+    __syncthreads();
+    const Total before_warp = value_of_lane(up_to_warp, thread / kWarpSize - 1);
+    if (column < length) {
+      result[column] = narrow<Stored>(combine(thread < kWarpSize ? carried : before_warp, in_warp));
+    }
+    carried = value_of_lane(up_to_warp, kWarpSize - 1);
+  }
+}
+
+inline UInt32 dynamic_shared_bytes() {
+  UInt32 bytes = 0;
+  asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
+  return bytes;
+}
+
+/// Sorts in shared memory if the row fits, and otherwise in the result.
+template <bool kDescending, bool kPacks, class Index, class Element>
+void argsort_row(Int64* result, Index length, Element element) {
+  extern __shared__ UInt64 shared_items[];
+  const RowOrder<kDescending, kPacks, Element> order{element};
+  const auto thread = static_cast<Index>(threadIdx.x);
+  const auto threads = static_cast<Index>(blockDim.x);
+  const bool fits = length * sizeof(UInt64) <= dynamic_shared_bytes();
+  UInt64* const items = fits ? shared_items : reinterpret_cast<UInt64*>(result);
+
+  for (Index column = thread; column < length; column += threads) {
+    items[column] = order.item(column);
+  }
+  __syncthreads();
+  for_each_sorting_stage(length, [&](Index half, bool mirrored) {
+    for (Index pair = thread; pair < length / 2; pair += threads) {
+      const Index offset = pair & (half - 1);
+      const Index middle = 2 * (pair - offset) + half;
+      if (middle + offset < length) {
+        order.arrange(items[mirrored ? middle - 1 - offset : middle - half + offset], items[middle + offset]);
+      }
+    }
+    __syncthreads();
+  });
+  for (Index column = thread; column < length; column += threads) {
+    result[column] = static_cast<Int64>(order.column_of(items[column]));
+  }
+}
+
+/// One thread's share of a line of `steps` elements, in which equal positions are side by side. Of those, the
+/// last one's thread replaces, or the first one's thread combines them all, in order.
+template <bool kCombines, class Index, class Position, class Send>
+void scatter_step(Index step, Index steps, Position position, Send send) {
+  const Int64 own = position(step);
+  if constexpr (!kCombines) {
+    if (step + 1 == steps || position(step + 1) != own) {
+      send(step);
+    }
+  } else if (step == 0 || position(step - 1) != own) {
+    for (; step < steps && position(step) == own; ++step) {
+      send(step);
+    }
+  }
+}
