@@ -29,10 +29,10 @@ REFUSED: dict[str, Callable[[Tensor], Any]] = {
     "higher_order.cond": lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
     "higher_order.wrap_with_autocast": autocast_region,
     "data-dependent size": lambda x: x[x > 0],
-    "complex64": lambda x: x.to(torch.complex64),
+    "complex32": lambda x: x.to(torch.complex32),
     "dropout in training mode": lambda x: F.dropout(x, 0.5, training=True),
     "dropout in attention": lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5),
-    "no other matrix norms": lambda x: torch.linalg.norm(x, 1),
+    "singular values": lambda x: torch.linalg.norm(x, 2),
     "expanded tensor": write_to_expanded,
     "shape of an input": lambda x: x.t_(),
     "mixes devices": lambda x: (x + 1, x.to("meta")),
@@ -49,15 +49,15 @@ def test_refusal_names_its_cause(cpu_target: Target, message: str) -> None:
 
 def test_all_unknown_operators_are_listed_with_their_source_lines(cpu_target: Target) -> None:
     def forward(x: Tensor) -> Tensor:  # export keeps only the frames of functions with this name
-        y = torch.lgamma(x)
-        return torch.special.bessel_j0(y) + torch.lgamma(y)
+        y = torch.special.airy_ai(x)
+        return torch.special.bessel_j0(y) + torch.special.airy_ai(y)
 
     with pytest.raises(castiron.Error) as raised:
         build(cpu_target, forward, torch.ones(3))
     message = str(raised.value)
-    assert message.count("aten.lgamma.default") == 1
+    assert message.count("aten.special_airy_ai.default") == 1
     assert "aten.special_bessel_j0.default" in message
-    assert "y = torch.lgamma(x)" in message
+    assert "y = torch.special.airy_ai(x)" in message
 
 
 def test_a_refused_argument_is_reported_with_its_operator_and_source_line(cpu_target: Target) -> None:

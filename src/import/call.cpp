@@ -38,17 +38,27 @@ int64_t integer_from(const Expr& size, std::string_view name) {
   return *constant;
 }
 
-int axis_from(int64_t axis, int rank) {
-  const int count = std::max(rank, 1);
-  if (axis < -count || axis >= count) {
-    fail("axis {} is out of range for {} axes", axis, rank);
-  }
-  return static_cast<int>(axis < 0 ? axis + count : axis);
-}
-
 Value integer_value(const Expr& size) {
   const std::optional<int64_t> constant = size.constant();
   return constant ? ir::constant(*constant, DType::Int64) : ir::iota(size);
+}
+
+Operand operand_from(const Object& object) {
+  return std::visit(Overloaded{
+                        [](const Tensor& tensor) { return Operand{tensor.read(), false}; },
+                        [](const Expr& size) { return Operand{integer_value(size), true}; },
+                        [](const Condition& condition) {
+                          return Operand{ir::cast(integer_value(condition.holds), DType::Bool), true};
+                        },
+                        [](const Real& real) { return Operand{real.value, true}; },
+                    },
+                    object);
+}
+
+double real_from(const Value& number, std::string_view name) {
+  const Value value = ir::cast(number, DType::Float64);
+  return std::get<double>(
+      expect(value.as<ir::Constant>(), name, "a number that does not depend on a dynamic size").value);
 }
 
 const exported::TensorRecord& record_in(const exported::Graph& graph, const Argument& argument,
@@ -57,6 +67,14 @@ const exported::TensorRecord& record_in(const exported::Graph& graph, const Argu
 }
 
 }  // namespace
+
+int axis_from(int64_t axis, int rank) {
+  const int count = std::max(rank, 1);
+  if (axis < -count || axis >= count) {
+    fail("axis {} is out of range for {} axes", axis, rank);
+  }
+  return static_cast<int>(axis < 0 ? axis + count : axis);
+}
 
 Object Scope::resolve(const Argument& argument) const {
   return std::visit(Overloaded{
@@ -93,6 +111,14 @@ Tensor Call::tensor(std::string_view name) const {
   return tensor_from(scope_->resolve(argument(name)), name);
 }
 
+std::vector<Tensor> Call::tensors(std::string_view name) const {
+  std::vector<Tensor> tensors;
+  for (const Argument& element : expect(argument(name).as<Argument::List>(), name, "a list")) {
+    tensors.push_back(tensor_from(scope_->resolve(element), name));
+  }
+  return tensors;
+}
+
 std::vector<Value> Call::values(std::string_view name) const {
   std::vector<Value> values;
   for (const Argument& element : expect(argument(name).as<Argument::List>(), name, "a list")) {
@@ -103,15 +129,19 @@ std::vector<Value> Call::values(std::string_view name) const {
 }
 
 Operand Call::operand(std::string_view name) const {
-  return std::visit(Overloaded{
-                        [](const Tensor& tensor) { return Operand{tensor.read(), false}; },
-                        [](const Expr& size) { return Operand{integer_value(size), true}; },
-                        [](const Condition& condition) {
-                          return Operand{ir::cast(integer_value(condition.holds), DType::Bool), true};
-                        },
-                        [](const Real& real) { return Operand{real.value, true}; },
-                    },
-                    scope_->resolve(argument(name)));
+  return operand_from(scope_->resolve(argument(name)));
+}
+
+std::vector<Operand> Call::operands(std::string_view name) const {
+  const auto* list = argument(name).as<Argument::List>();
+  if (list == nullptr) {
+    return {operand(name)};
+  }
+  std::vector<Operand> operands;
+  for (const Argument& element : *list) {
+    operands.push_back(operand_from(scope_->resolve(element)));
+  }
+  return operands;
 }
 
 Promoted Call::promote(const std::vector<std::string_view>& names, Promotion rule) const {
@@ -162,9 +192,15 @@ std::vector<int64_t> Call::integers(std::string_view name) const {
 }
 
 double Call::real(std::string_view name, std::optional<double> fallback) const {
-  const Value value = scalar(name, DType::Float64, fallback);
-  return std::get<double>(
-      expect(value.as<ir::Constant>(), name, "a number that does not depend on a dynamic size").value);
+  return real_from(scalar(name, DType::Float64, fallback), name);
+}
+
+std::vector<double> Call::reals(std::string_view name) const {
+  std::vector<double> reals;
+  for (const Operand& number : operands(name)) {
+    reals.push_back(real_from(number.value, name));
+  }
+  return reals;
 }
 
 bool Call::is_constant(std::string_view name) const {

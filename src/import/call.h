@@ -30,6 +30,9 @@ struct Real {
 /// What a name in an exported graph stands for. An Expr is a Python int.
 using Object = std::variant<Tensor, Expr, Condition, Real>;
 
+/// `axis`, counted from the front. A 0-d tensor has the axes 0 and -1.
+int axis_from(int64_t axis, int rank);
+
 /// The names that one graph has defined so far.
 struct Scope {
   const exported::Graph* graph = nullptr;
@@ -56,10 +59,13 @@ class Call {
   /// A tensor's present contents.
   Value value(std::string_view name) const { return tensor(name).read(); }
   Value optional_value(std::string_view name) const { return has(name) ? value(name) : Value(); }
+  std::vector<Tensor> tensors(std::string_view name) const;
   /// A list of tensors, with a null Value for each None.
   std::vector<Value> values(std::string_view name) const;
   /// A tensor or a number.
   Operand operand(std::string_view name) const;
+  /// A list of those, or a lone one.
+  std::vector<Operand> operands(std::string_view name) const;
   Promoted promote(const std::vector<std::string_view>& names, Promotion rule) const;
   /// A number, which may depend on the sizes, as a 0-d `dtype`.
   Value scalar(std::string_view name, DType dtype, std::optional<double> fallback = {}) const;
@@ -75,13 +81,14 @@ class Call {
     return integer(name, fallback ? 1 : 0) != 0;
   }
   double real(std::string_view name, std::optional<double> fallback = {}) const;
+  std::vector<double> reals(std::string_view name) const;
   /// Whether the argument is a number that does not depend on the sizes.
   bool is_constant(std::string_view name) const;
   std::string text(std::string_view name, std::string_view fallback) const;
   std::optional<DType> dtype(std::string_view name) const;
   std::optional<exported::MemoryFormat> memory_format() const;
 
-  /// An axis of a tensor of `rank`, counted from the front. A 0-d tensor has the axes 0 and -1.
+  /// See axis_from.
   int axis(std::string_view name, int rank, std::optional<int64_t> fallback = {}) const;
   /// Distinct axes; none if the argument is absent.
   std::vector<int> axes(std::string_view name, int rank) const;

@@ -66,38 +66,11 @@ void check_against_record(const Tensor& tensor, const exported::TensorRecord& re
   }
 }
 
-Results lower_in_place(const Call& call, const Operators::Match& match) {
-  Results results = (*match.lowering)(call);
-  if (call.node().inputs.empty() || results.objects.size() != 1) {
-    fail("this is not the in-place form of an op with one result");
-  }
-  const Tensor self = call.tensor(call.node().inputs.front().name);
-  const auto* result = std::get_if<Tensor>(&results.objects.front());
-  CASTIRON_ASSERT(result != nullptr);
-  if (!match.is_view) {
-    self.write(ir::convert(call.sizes().conform(result->read(), self.shape()), self.dtype()));
-    return self;
-  }
-  // Later nodes refer to the new view by this node's name, but the caller's tensor would have to change too.
-  const auto is_self = [&](const exported::Argument& input) {
-    const auto* reference = input.as<Reference>();
-    if (reference == nullptr) {
-      return false;
-    }
-    const Object object = call.scope().resolve(input);
-    return std::holds_alternative<Tensor>(object) && std::get<Tensor>(object) == self;
-  };
-  if (*result != self && std::ranges::any_of(call.scope().graph->inputs, is_self)) {
-    fail("Castiron does not change the shape of an input or a weight in place. Use the op without '_'.");
-  }
-  return results;
-}
-
 void lower_node(const Node& node, Scope& scope, Sizes& sizes) {
   const Operators::Match match = operators().find(node.target);
   CASTIRON_ASSERT(match.lowering != nullptr);
   const Call call(node, scope, sizes);
-  const Results results = match.in_place ? lower_in_place(call, match) : (*match.lowering)(call);
+  const Results results = match.lower(call);
 
   const auto is_named = [](const exported::Argument& output) { return output.as<Reference>() != nullptr; };
   if (results.objects.size() != node.outputs.size() && std::ranges::any_of(node.outputs, is_named)) {

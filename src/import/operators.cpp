@@ -3,31 +3,6 @@
 #include "base/error.h"
 
 namespace castiron::aten {
-namespace {
-
-constexpr std::string_view kAtenPrefix = "torch.ops.aten.";
-constexpr std::string_view kDefaultOverload = ".default";
-
-/// "add_.Tensor" gives "add.Tensor", and "__iand__.Tensor" gives "__and__.Tensor". Empty for other ops.
-std::string functional_form(std::string_view name) {
-  static const std::map<std::string_view, std::string_view> irregular{
-      {"pow_.Scalar", "pow.Tensor_Scalar"},
-      {"pow_.Tensor", "pow.Tensor_Tensor"},
-      {"floor_divide_.Tensor", "floor_divide"},
-      {"transpose_", "transpose.int"},
-  };
-  if (const auto found = irregular.find(name); found != irregular.end()) {
-    return std::string(found->second);
-  }
-  const std::string_view op = name.substr(0, name.find('.'));
-  const std::string_view overload = name.substr(op.size());
-  if (op.starts_with("__i")) {
-    return fmt::format("__{}{}", op.substr(3), overload);
-  }
-  return op.ends_with('_') ? fmt::format("{}{}", op.substr(0, op.size() - 1), overload) : "";
-}
-
-}  // namespace
 
 Results::Results(const std::vector<Value>& values) {
   for (const Value& value : values) {
@@ -43,11 +18,11 @@ void Operators::insert(Names names, const Entry& entry) {
 }
 
 void Operators::define(Names names, const Lowering& lowering) {
-  insert(names, {.lowering = lowering, .is_view = false});
+  insert(names, {.lowering = lowering, .complex_lowering = nullptr});
 }
 
 void Operators::view(Names names, const Lowering& lowering) {
-  insert(names, {.lowering = lowering, .is_view = true});
+  insert(names, {.lowering = lowering, .complex_lowering = lowering, .is_view = true, .takes_float8 = true});
 }
 
 void Operators::unary(Names names, Promotion rule, const std::function<Value(const Value&)>& formula) {
@@ -75,23 +50,29 @@ void Operators::binary(Names names, Promotion rule,
   });
 }
 
-Operators::Match Operators::find(std::string_view target) const {
-  const bool is_aten = target.starts_with(kAtenPrefix);
-  if (is_aten) {
-    target.remove_prefix(kAtenPrefix.size());
-    if (target.ends_with(kDefaultOverload)) {
-      target.remove_suffix(kDefaultOverload.size());
-    }
+Operators::Entry& Operators::entry_named(std::string_view name) {
+  const auto entry = entries_.find(name);
+  CASTIRON_ASSERT(entry != entries_.end());
+  return entry->second;
+}
+
+void Operators::allow_float8(Names names) {
+  for (const std::string_view name : names) {
+    entry_named(name).takes_float8 = true;
   }
-  auto entry = entries_.find(target);
-  const bool in_place = entry == entries_.end() && is_aten;
-  if (in_place) {
-    entry = entries_.find(functional_form(target));
+}
+
+void Operators::allow_any_dtype(Names names) {
+  allow_float8(names);
+  for (const std::string_view name : names) {
+    define_for_complex({name}, entry_named(name).lowering);
   }
-  if (entry == entries_.end()) {
-    return {};
+}
+
+void Operators::define_for_complex(Names names, const Lowering& lowering) {
+  for (const std::string_view name : names) {
+    entry_named(name).complex_lowering = lowering;
   }
-  return {.lowering = &entry->second.lowering, .in_place = in_place, .is_view = entry->second.is_view};
 }
 
 const Operators& operators() {
@@ -102,18 +83,30 @@ const Operators& operators() {
     define_attention(ops);
     define_comparisons(ops);
     define_copies(ops);
+    define_diagonals(ops);
+    define_differences(ops);
     define_factories(ops);
     define_indexing(ops);
     define_layers(ops);
+    define_joins(ops);
     define_matmuls(ops);
     define_normalizations(ops);
+    define_norms(ops);
     define_python_numbers(ops);
+    define_ranges(ops);
     define_rearrangements(ops);
     define_reductions(ops);
     define_regions(ops);
+    define_scans(ops);
+    define_scatters(ops);
+    define_searches(ops);
     define_slices(ops);
+    define_sorting(ops);
+    define_special_functions(ops);
+    define_strided_views(ops);
     define_unary_math(ops);
     define_views(ops);
+    define_complex(ops);  // Last, because it extends the other families.
     return ops;
   }();
   return table;

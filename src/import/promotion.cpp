@@ -11,7 +11,7 @@ namespace {
 
 constexpr DType kDefaultFloat = DType::Float32;
 
-/// torch.promote_types. DType is ordered so that the later of two holds both, with two exceptions.
+/// torch.promote_types. DType is ordered so that the later of two holds both, with three exceptions.
 DType promote_types(DType a, DType b) {
   const auto [low, high] = std::minmax(a, b);
   if (low == DType::UInt8 && high == DType::Int8) {
@@ -20,16 +20,33 @@ DType promote_types(DType a, DType b) {
   if (low == DType::Float16 && high == DType::BFloat16) {
     return DType::Float32;
   }
+  if (low == DType::Float64 && high == DType::Complex64) {
+    return DType::Complex128;
+  }
+  if (low != high && (is_float8(low) || is_float8(high))) {
+    fail("PyTorch does not promote {} with {}. Cast one of them.", name_of(low), name_of(high));
+  }
   return high;
 }
 
-/// Operands of a lower priority count only if they are of a higher kind: bool, then integer, then float.
+/// Bool, then integer, then float, then complex.
+int kind_of(DType dtype) {
+  if (is_float(dtype) || is_complex(dtype)) {
+    return is_float(dtype) ? 2 : 3;
+  }
+  return dtype == DType::Bool ? 0 : 1;
+}
+
+/// Operands of a lower priority count only if they are of a higher kind.
 std::optional<DType> combine_priorities(std::optional<DType> higher, std::optional<DType> lower) {
   if (!higher || !lower) {
     return higher ? higher : lower;
   }
-  const bool lower_counts = *higher == DType::Bool || (is_float(*lower) && !is_float(*higher));
-  return lower_counts ? promote_types(*higher, *lower) : *higher;
+  if (kind_of(*lower) <= kind_of(*higher)) {
+    return higher;
+  }
+  // A float keeps its precision on becoming complex.
+  return is_float(*higher) ? promote_types(*higher, DType::Complex64) : lower;
 }
 
 }  // namespace
@@ -43,7 +60,7 @@ DType result_type(const std::vector<Operand>& operands) {
     std::optional<DType>* group = operand.value.rank() > 0 ? &dimensioned : &zero_dim;
     if (operand.is_python_number) {
       group = &python;
-      dtype = is_float(dtype) ? kDefaultFloat : dtype;
+      dtype = is_float(dtype) ? kDefaultFloat : std::min(dtype, DType::Complex64);
     }
     *group = promote_types(group->value_or(dtype), dtype);
   }
@@ -60,7 +77,7 @@ ir::Value Promoted::result(const ir::Value& computed) const {
 
 Promoted promote(const std::vector<Operand>& operands, Promotion rule, Sizes& sizes) {
   DType dtype = result_type(operands);
-  if (rule == Promotion::Float && !is_float(dtype)) {
+  if (rule == Promotion::Float && !is_float(dtype) && !is_complex(dtype)) {
     dtype = kDefaultFloat;
   }
   DType working = dtype;

@@ -9,7 +9,7 @@
 
 namespace castiron::aten {
 
-/// A tensor, or a Python number held as a 0-d bool, int64 or float64.
+/// A tensor, or a Python number held as a 0-d bool, int64, float64 or complex128.
 struct Operand {
   ir::Value value;
   bool is_python_number = false;

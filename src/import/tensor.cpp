@@ -102,11 +102,7 @@ void Tensor::set_origin(const std::string& origin) const {
   ir::set_origin(state_->present_value(), origin);
   // A write also made nodes between this view and its storage.
   if (storage_was_written()) {
-    const State* storage = state_.get();
-    while (storage->base) {
-      storage = storage->base.get();
-    }
-    ir::set_origin(storage->value, origin);
+    ir::set_origin(storage().state_->value, origin);
   }
 }
 
@@ -117,6 +113,14 @@ Tensor Tensor::view(View view) const {
   state->view = std::move(view);
   state->shape = value.shape();
   state->value = value;
+  return Tensor(std::move(state));
+}
+
+Tensor Tensor::storage() const {
+  std::shared_ptr<State> state = state_;
+  while (state->base) {
+    state = state->base;
+  }
   return Tensor(std::move(state));
 }
 
@@ -131,6 +135,10 @@ Tensor Tensor::view_or_copy(View view, bool aliases, std::function<void()> on_ob
 
 bool Tensor::depends_on_strides() const {
   return std::ranges::any_of(*state_->choices, &AliasChoice::observed);
+}
+
+void Tensor::observe_strides() const {
+  state_->choices->push_back({.on_observed = nullptr, .observed = true});
 }
 
 }  // namespace castiron::aten

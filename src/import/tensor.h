@@ -36,12 +36,16 @@ class Tensor {
   void set_origin(const std::string& origin) const;
 
   Tensor view(View view) const;
+  /// The tensor that this one is a view of, through any number of others, or else itself.
+  Tensor storage() const;
 
   /// For ops such as `reshape`, which return a view or a copy depending on strides. The choice can be told
   /// only if one side is written and the other is then read; `on_observed` is called when that first happens.
   Tensor view_or_copy(View view, bool aliases, std::function<void()> on_observed) const;
   /// Whether that has happened to any view or copy that descends from the same tensor as this one.
   bool depends_on_strides() const;
+  /// Makes `depends_on_strides` true, for ops that address memory.
+  void observe_strides() const;
 
   bool operator==(const Tensor&) const = default;
 

@@ -23,6 +23,29 @@ Value is_infinite(const Value& x) {
   return equals_infinity(x, kInfinity) | equals_infinity(x, -kInfinity);
 }
 
+Value is_close(const Call& call) {
+  const std::vector<Value> exact = call.promote({"self", "other"}, Promotion::Exact).values;
+  const std::vector<Value> floats = call.promote({"self", "other"}, Promotion::Float).values;
+  const Value& a = floats[0];
+  const Value& b = floats[1];
+  const Value allowed = call.real("atol", 1e-8) + abs(call.real("rtol", 1e-5) * b);
+  const Value error = abs(a - b);
+  const Value close = equal(exact[0], exact[1]) | (~is_infinite(error) & less_equal(error, allowed));
+  return call.flag("equal_nan") ? close | (is_nan(a) & is_nan(b)) : close;
+}
+
+/// Gives a NaN only where both operands are.
+std::function<Value(const Value&, const Value&)> ignoring_nan(ScalarOp op) {
+  return [op](const Value& a, const Value& b) {
+    return where(is_nan(a), b, where(is_nan(b), a, ir::elementwise(op, {a, b})));
+  };
+}
+
+Value heaviside(const Call& call) {
+  const std::vector<Value> values = call.promote({"self", "values"}, Promotion::Exact).values;
+  return where(is_zero(values[0]), values[1], ir::cast(is_positive(values[0]), values[0].dtype()));
+}
+
 /// Where the bounds cross, the upper one wins.
 Value clamp_to_arguments(const Call& call) {
   std::vector<std::string_view> names{"self"};
@@ -61,6 +84,7 @@ void define_comparisons(Operators& ops) {
   ops.unary({"isposinf"}, Exact, [](const Value& x) { return equals_infinity(x, kInfinity); });
   ops.unary({"isneginf"}, Exact, [](const Value& x) { return equals_infinity(x, -kInfinity); });
   ops.unary({"isfinite"}, Exact, [](const Value& x) { return ~(is_nan(x) | is_infinite(x)); });
+  ops.define({"isclose"}, is_close);
 
   ops.unary({"logical_not"}, Exact, [](const Value& x) { return ~truth(x); });
   ops.define({"logical_and"}, logical(ScalarOp::And));
@@ -77,7 +101,16 @@ void define_comparisons(Operators& ops) {
   ops.binary({"bitwise_xor.Tensor", "bitwise_xor.Scalar", "bitwise_xor.Scalar_Tensor", "__xor__.Tensor",
               "__xor__.Scalar"},
              Exact, binary_primitive(ScalarOp::Xor));
+  ops.binary({"bitwise_left_shift.Tensor", "bitwise_left_shift.Tensor_Scalar",
+              "bitwise_left_shift.Scalar_Tensor", "__lshift__.Tensor", "__lshift__.Scalar"},
+             Exact, binary_primitive(ScalarOp::ShiftLeft));
+  ops.binary({"bitwise_right_shift.Tensor", "bitwise_right_shift.Tensor_Scalar",
+              "bitwise_right_shift.Scalar_Tensor", "__rshift__.Tensor", "__rshift__.Scalar"},
+             Exact, binary_primitive(ScalarOp::ShiftRight));
 
+  ops.define({"heaviside"}, heaviside);
+  ops.binary({"fmin"}, Exact, ignoring_nan(ScalarOp::Minimum));
+  ops.binary({"fmax"}, Exact, ignoring_nan(ScalarOp::Maximum));
   ops.binary({"minimum", "min.other"}, Exact, minimum);
   ops.binary({"maximum", "max.other"}, Exact, maximum);
   ops.define({"clamp", "clamp.Tensor", "clip", "clip.Tensor", "clamp_min", "clamp_min.Tensor", "clamp_max",
@@ -92,6 +125,7 @@ void define_comparisons(Operators& ops) {
     const Value x = call.value("self");
     return choose(call.value("mask"), call.scalar("value", x.dtype()), x, call.sizes());
   });
+  ops.allow_any_dtype({"where.self", "masked_fill.Scalar", "masked_fill.Tensor"});
 }
 
 }  // namespace castiron::aten

@@ -42,11 +42,16 @@ void define_copies(Operators& ops) {
   ops.view({"to.dtype", "to.device", "to.other", "to.dtype_layout", "type_as"}, to);
   ops.view({"contiguous"}, in_memory_format);
   ops.define({"_to_copy"}, [](const Call& call) { return ir::cast(call.value("self"), target_dtype(call)); });
-  ops.define({"clone", "lift_fresh_copy"}, [](const Call& call) { return call.value("self"); });
+  ops.define({"clone", "lift_fresh_copy", "_lazy_clone"},
+             [](const Call& call) { return call.value("self"); });
   ops.define({"copy"}, [](const Call& call) {
     const Tensor self = call.tensor("self");
     return call.sizes().broadcast(ir::cast(call.value("src"), self.dtype()), self.shape());
   });
+  ops.define({"torch.ops.prims.convert_element_type.default"},
+             [](const Call& call) { return ir::cast(call.value("a"), call.result_record().dtype); });
+  ops.allow_any_dtype({"_to_copy", "clone", "lift_fresh_copy", "_lazy_clone", "copy",
+                       "torch.ops.prims.convert_element_type.default"});
 
   // Export adds this beside a cast, to pin the dtype and device that it saw. An engine fixes both.
   ops.define({"_assert_tensor_metadata"}, [](const Call&) { return Results(); });

@@ -32,6 +32,10 @@ Value operator-(const Value& a, double b) {
   return a - constant_like(a, b);
 }
 
+Value operator-(double a, const Value& b) {
+  return constant_like(b, a) - b;
+}
+
 Value operator*(const Value& a, double b) {
   return a * constant_like(a, b);
 }
@@ -132,6 +136,14 @@ Value tanh(const Value& x) {
   return ir::elementwise(ScalarOp::Tanh, {x});
 }
 
+Value sin(const Value& x) {
+  return ir::elementwise(ScalarOp::Sin, {x});
+}
+
+Value cos(const Value& x) {
+  return ir::elementwise(ScalarOp::Cos, {x});
+}
+
 Value floor(const Value& x) {
   return ir::elementwise(ScalarOp::Floor, {x});
 }
@@ -212,6 +224,23 @@ Shape splice(Shape shape, int axis, int count, const Shape& sizes) {
 
 Value at_least_1d(const Value& x) {
   return x.rank() == 0 ? ir::reshape(x, {1}) : x;
+}
+
+Value flattened(const Value& x) {
+  return ir::reshape(x, {element_count(x.shape())});
+}
+
+Value positions_along(const Shape& shape, int axis) {
+  return ir::iota(coordinates_of(shape).at(axis), shape);
+}
+
+DType integer_of_size(int bytes) {
+  switch (bytes) {
+    case 1: return DType::UInt8;
+    case 2: return DType::Int16;
+    case 4: return DType::Int32;
+    default: return DType::Int64;
+  }
 }
 
 void require_rank(std::string_view name, int rank, int needed) {

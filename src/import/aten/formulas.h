@@ -27,6 +27,7 @@ std::function<Value(const Value&, const Value&)> binary_primitive(ScalarOp op);
 Value operator+(const Value& a, double b);
 Value operator+(double a, const Value& b);
 Value operator-(const Value& a, double b);
+Value operator-(double a, const Value& b);
 Value operator*(const Value& a, double b);
 Value operator*(double a, const Value& b);
 Value operator/(const Value& a, double b);
@@ -58,11 +59,17 @@ Value log1p(const Value& x);
 Value sqrt(const Value& x);
 Value rsqrt(const Value& x);
 Value tanh(const Value& x);
+Value sin(const Value& x);
+Value cos(const Value& x);
 Value floor(const Value& x);
 Value sigmoid(const Value& x);
 Value minimum(const Value& a, const Value& b);
 Value maximum(const Value& a, const Value& b);
 Value clamp(const Value& x, double low, double high);
+/// Python's `//`.
+Value floor_divide(const Value& a, const Value& b);
+/// Measures from the nearer end, so that the weights 0 and 1 give the ends exactly.
+Value lerp(const Value& start, const Value& end, const Value& weight);
 /// With PyTorch's special cases, which are faster than Pow, and differ from it at -inf.
 Value power(const Value& x, double exponent);
 
@@ -81,6 +88,12 @@ std::vector<int> axis_range(int first, int end);
 Shape splice(Shape shape, int axis, int count, const Shape& sizes);
 /// `x`, as 1-d if it is 0-d, for the ops that let a 0-d tensor have an axis.
 Value at_least_1d(const Value& x);
+/// `x` as 1-d.
+Value flattened(const Value& x);
+/// Each element's coordinate along `axis`, as int64.
+Value positions_along(const Shape& shape, int axis);
+/// The integer dtype that can hold the bits of another.
+DType integer_of_size(int bytes);
 /// Fails unless the tensor argument `name`, which has `rank` axes, has at least `needed`.
 void require_rank(std::string_view name, int rank, int needed);
 

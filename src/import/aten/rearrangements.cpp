@@ -7,53 +7,6 @@
 namespace castiron::aten {
 namespace {
 
-/// The argument "tensors", in their common dtype.
-std::vector<Value> promoted_parts(const Call& call) {
-  std::vector<Value> parts = call.values("tensors");
-  std::vector<Operand> operands;
-  for (const Value& part : parts) {
-    if (!part) {
-      fail("'tensors' holds None");
-    }
-    operands.push_back({at_least_1d(part)});  // Here a 0-d tensor counts as much as any other.
-  }
-  const DType dtype = result_type(operands);
-  for (Value& part : parts) {
-    part = ir::convert(part, dtype);
-  }
-  return parts;
-}
-
-Value join(std::vector<Value> parts, int axis, Sizes& sizes) {
-  const Shape first = parts.front().shape();
-  for (Value& part : parts) {
-    require_rank("tensors", part.rank(), axis + 1);
-    part = sizes.conform(part, splice(first, axis, 1, {part.size(axis)}));
-  }
-  return ir::concat(parts, axis);
-}
-
-Value cat(const Call& call) {
-  std::vector<Value> parts = promoted_parts(call);
-  // For historical reasons a tensor of shape [0] joins tensors of any shape.
-  Value first = parts.front();
-  std::erase_if(parts, [](const Value& part) { return part.shape() == Shape{0}; });
-  if (parts.empty()) {
-    return first;
-  }
-  return join(parts, call.axis("dim", parts.front().rank(), 0), call.sizes());
-}
-
-Value stack(const Call& call) {
-  std::vector<Value> parts = promoted_parts(call);
-  const Shape shape = parts.front().shape();
-  const int axis = call.axis("dim", parts.front().rank() + 1, 0);
-  for (Value& part : parts) {
-    part = ir::reshape(call.sizes().conform(part, shape), splice(shape, axis, 0, {1}));
-  }
-  return ir::concat(parts, axis);
-}
-
 Shape with_leading_ones(const Shape& shape, size_t rank) {
   return splice(shape, 0, 0, Shape(rank - std::min(rank, shape.size()), 1));
 }
@@ -76,7 +29,7 @@ Value tile(const Value& x, const Shape& given_counts, Sizes& sizes) {
 /// The argument `self`, flattened if the op was given no axis.
 Value self_or_flattened(const Call& call, bool has_axis) {
   const Value x = call.value("self");
-  return has_axis ? at_least_1d(x) : ir::reshape(x, {element_count(x.shape())});
+  return has_axis ? at_least_1d(x) : flattened(x);
 }
 
 Value repeat_interleave(const Call& call) {
@@ -89,54 +42,82 @@ Value repeat_interleave(const Call& call) {
   return ir::reshape(repeated, splice(x.shape(), axis, 1, {x.size(axis) * count}));
 }
 
-Value flip(const Call& call) {
-  const Value x = at_least_1d(call.value("self"));
+Value flipped(const Value& x, const std::vector<int>& axes) {
   Shape index = coordinates_of(x.shape());
-  for (const int axis : call.axes("dims", x.rank())) {
+  for (const int axis : x.rank() == 0 ? std::vector<int>() : axes) {
+    require_rank("self", x.rank(), axis + 1);
     index[axis] = x.size(axis) - 1 - index[axis];
   }
-  return ir::reshape(ir::reindex(x, x.shape(), index), call.tensor("self").shape());
+  return ir::reindex(x, x.shape(), index);
 }
 
+Value flip(const Call& call) {
+  const Value x = call.value("self");
+  return flipped(x, call.axes("dims", x.rank()));
+}
+
+/// Turns "k" times from the first of "dims" towards the second.
+Value rot90(const Call& call) {
+  Value x = call.value("self");
+  require_rank("self", x.rank(), 2);
+  const std::vector<int> axes = call.has("dims") ? call.axes("dims", x.rank()) : std::vector{0, 1};
+  if (axes.size() != 2) {
+    fail("a rotation needs two axes, but got {}", axes.size());
+  }
+  for (int64_t turns = mod(call.integer("k", 1), 4).offset(); turns > 0; --turns) {
+    x = ir::transpose(flipped(x, {axes[1]}), axes[0], axes[1]);
+  }
+  return x;
+}
+
+Value rolled(const Value& x, int axis, const Expr& shift) {
+  Shape index = coordinates_of(x.shape());
+  index[axis] = mod(index[axis] - shift, max(x.size(axis), 1));
+  return ir::reindex(x, x.shape(), index);
+}
+
+/// Rolls by half of each size, forwards (`direction` 1) or back.
+Value shift_spectrum(const Call& call, int64_t direction) {
+  const Value self = call.value("self");
+  Value x = at_least_1d(self);
+  for (const int axis : call.has("dim") ? call.axes("dim", x.rank()) : axis_range(0, x.rank())) {
+    x = rolled(x, axis, direction * floor_div(x.size(axis), 2));
+  }
+  return ir::reshape(x, self.shape());
+}
+
+/// An axis may be named more than once.
 Value roll(const Call& call) {
-  const std::vector<int> given_axes = call.axes("dims", call.tensor("self").rank());
-  const Value x = self_or_flattened(call, !given_axes.empty());
-  const std::vector<int> axes = given_axes.empty() ? std::vector{0} : given_axes;
+  const std::vector<int64_t> given_axes = call.has("dims") ? call.integers("dims") : std::vector<int64_t>();
+  Value x = self_or_flattened(call, !given_axes.empty());
+  const std::vector<int64_t> axes = given_axes.empty() ? std::vector<int64_t>{0} : given_axes;
   const Shape shifts = call.shape("shifts");
   if (shifts.size() != axes.size()) {
     fail("got {} shifts for {} axes", shifts.size(), axes.size());
   }
-  Shape index = coordinates_of(x.shape());
   for (size_t i = 0; i < axes.size(); ++i) {
-    index[axes[i]] = mod(index[axes[i]] - shifts[i], max(x.size(axes[i]), 1));
+    x = rolled(x, axis_from(axes[i], x.rank()), shifts[i]);
   }
-  return ir::reshape(ir::reindex(x, x.shape(), index), call.tensor("self").shape());
-}
-
-/// Keeps the elements on the argument "diagonal" and above it (`side` 1) or below it (`side` -1).
-Value triangle(const Call& call, int64_t side) {
-  const Value x = call.value("self");
-  require_rank("self", x.rank(), 2);
-  const Shape matrix{x.size(-2), x.size(-1)};
-  const Shape at = coordinates_of(matrix);
-  const Value distance = ir::iota(side * (at[1] - at[0] - call.size("diagonal", 0)), matrix);
-  return where(is_negative(distance), constant_like(x, 0), x);
+  return ir::reshape(x, call.tensor("self").shape());
 }
 
 }  // namespace
 
 void define_rearrangements(Operators& ops) {
-  ops.define({"cat", "concat", "concatenate"}, cat);
-  ops.define({"stack"}, stack);
   ops.define({"repeat"},
              [](const Call& call) { return tile(call.value("self"), call.shape("repeats"), call.sizes()); });
   ops.define({"tile"},
              [](const Call& call) { return tile(call.value("self"), call.shape("dims"), call.sizes()); });
   ops.define({"repeat_interleave.self_int"}, repeat_interleave);
   ops.define({"flip"}, flip);
+  ops.define({"flipud"}, [](const Call& call) { return flipped(call.value("self"), {0}); });
+  ops.define({"fliplr"}, [](const Call& call) { return flipped(call.value("self"), {1}); });
+  ops.define({"rot90"}, rot90);
+  ops.define({"fft_fftshift"}, [](const Call& call) { return shift_spectrum(call, 1); });
+  ops.define({"fft_ifftshift"}, [](const Call& call) { return shift_spectrum(call, -1); });
   ops.define({"roll"}, roll);
-  ops.define({"tril"}, [](const Call& call) { return triangle(call, -1); });
-  ops.define({"triu"}, [](const Call& call) { return triangle(call, 1); });
+  ops.allow_any_dtype({"repeat", "tile", "repeat_interleave.self_int", "flip", "flipud", "fliplr", "rot90",
+                       "fft_fftshift", "fft_ifftshift", "roll"});
 }
 
 }  // namespace castiron::aten

@@ -20,17 +20,12 @@ Axis axis_of(const Call& call, const Tensor& x) {
   return {x, position, x.shape()[position]};
 }
 
-Tensor sliced(const Axis& axis, const Expr& start, const Expr& length, const Expr& step = 1) {
-  const int position = axis.position;
-  return axis.tensor.view({
-      .read = [=](const Value& base) { return ir::slice(base, position, start, length, step); },
-      .write_back = [=](const Value& base,
-                        const Value& update) { return ir::overwrite(base, update, position, start, step); },
-  });
+Tensor part_of(const Axis& axis, const Expr& start, const Expr& length, const Expr& step = 1) {
+  return sliced(axis.tensor, axis.position, start, length, step);
 }
 
 Tensor selected(const Axis& axis, const Expr& index) {
-  const Tensor slab = sliced(axis, index, 1);
+  const Tensor slab = part_of(axis, index, 1);
   return slab.view(reshaping(slab, splice(slab.shape(), axis.position, 1, {})));
 }
 
@@ -56,7 +51,7 @@ Tensor slice(const Call& call, const Tensor& x) {
   const Expr end = clamp_bound(call.size("end", axis.size), axis.size);
   const Expr step = call.size("step", 1);
   call.sizes().require_at_most(1, step);
-  return sliced(axis, start, ceil_div(max(end - start, 0), step), step);
+  return part_of(axis, start, ceil_div(max(end - start, 0), step), step);
 }
 
 Tensor select(const Call& call, const Tensor& x) {
@@ -73,7 +68,7 @@ Tensor narrow(const Call& call) {
   const Expr length = call.size("length");
   call.sizes().require_at_most(0, min(start, length));
   call.sizes().require_at_most(start + length, axis.size);
-  return sliced(axis, start, length);
+  return part_of(axis, start, length);
 }
 
 std::vector<Tensor> split_into(const Axis& axis, const Shape& lengths, Sizes& sizes) {
@@ -82,7 +77,7 @@ std::vector<Tensor> split_into(const Axis& axis, const Shape& lengths, Sizes& si
   for (const Expr& length : lengths) {
     sizes.require_at_most(0, length);
     sizes.require_at_most(start + length, axis.size);
-    parts.push_back(sliced(axis, start, length));
+    parts.push_back(part_of(axis, start, length));
     start = start + length;
   }
   sizes.require_equal(start, axis.size);
@@ -102,6 +97,40 @@ std::vector<Tensor> split_evenly(const Call& call, const Axis& axis, const Expr&
   return split_into(axis, lengths, call.sizes());
 }
 
+/// Cuts at the argument "indices", or into "sections" whose lengths differ by at most 1.
+std::vector<Tensor> tensor_split(const Call& call, const Axis& axis) {
+  Shape cuts{0};
+  if (call.has("indices")) {
+    for (const Expr& index : call.shape("indices")) {
+      cuts.push_back(clamp_bound(index, axis.size));
+    }
+  } else {
+    const int64_t sections = call.integer("sections");
+    for (int64_t i = 1; i < sections; ++i) {
+      cuts.push_back(i * floor_div(axis.size, sections) + min(i, mod(axis.size, sections)));
+    }
+  }
+  cuts.push_back(axis.size);
+  std::vector<Tensor> parts;
+  for (size_t i = 0; i + 1 < cuts.size(); ++i) {
+    parts.push_back(part_of(axis, cuts[i], max(cuts[i + 1] - cuts[i], 0)));
+  }
+  return parts;
+}
+
+/// hsplit, vsplit and dsplit, whose sections must be equal. A vector is split along its one axis.
+Lowering split_along(int position) {
+  return [position](const Call& call) {
+    const Tensor x = call.tensor("self");
+    require_rank("self", x.rank(), 1);
+    const int axis = std::min(position, x.rank() - 1);
+    if (call.has("sections")) {
+      call.sizes().require_equal(mod(x.shape()[axis], call.integer("sections")), 0);
+    }
+    return tensor_split(call, {x, axis, x.shape()[axis]});
+  };
+}
+
 std::vector<Tensor> unbind(const Call& call) {
   const Axis axis = axis_of(call, call.tensor("self"));
   const int64_t count = std::ssize(call.node().outputs);
@@ -113,17 +142,25 @@ std::vector<Tensor> unbind(const Call& call) {
   return parts;
 }
 
-/// A copy of `self` with `src` written to the part that `part_of` views.
-Lowering scatter_into(Tensor (*part_of)(const Call&, const Tensor&)) {
-  return [part_of](const Call& call) {
+/// A copy of `self` with `src` written to the part that `view_of` views.
+Lowering scatter_into(Tensor (*view_of)(const Call&, const Tensor&)) {
+  return [view_of](const Call& call) {
     const Tensor copy(call.value("self"));
-    const Tensor part = part_of(call, copy);
+    const Tensor part = view_of(call, copy);
     part.write(ir::cast(call.sizes().broadcast(call.value("src"), part.shape()), part.dtype()));
     return copy.read();
   };
 }
 
 }  // namespace
+
+Tensor sliced(const Tensor& x, int axis, const Expr& start, const Expr& length, const Expr& step) {
+  return x.view({
+      .read = [=](const Value& base) { return ir::slice(base, axis, start, length, step); },
+      .write_back = [=](const Value& base,
+                        const Value& update) { return ir::overwrite(base, update, axis, start, step); },
+  });
+}
 
 void define_slices(Operators& ops) {
   ops.view({"slice.Tensor"}, [](const Call& call) { return slice(call, call.tensor("self")); });
@@ -137,15 +174,21 @@ void define_slices(Operators& ops) {
     const Axis axis = axis_of(call, call.tensor("self"));
     return split_evenly(call, axis, ceil_div(axis.size, call.integer("chunks")));
   });
-  ops.view({"split_with_sizes"}, [](const Call& call) {
+  ops.view({"split_with_sizes", "unsafe_split_with_sizes"}, [](const Call& call) {
     return split_into(axis_of(call, call.tensor("self")), call.shape("split_sizes"), call.sizes());
   });
   ops.view({"split.sizes"}, [](const Call& call) {
     return split_into(axis_of(call, call.tensor("self")), call.shape("split_size"), call.sizes());
   });
+  ops.view({"tensor_split.sections", "tensor_split.indices"},
+           [](const Call& call) { return tensor_split(call, axis_of(call, call.tensor("self"))); });
+  ops.view({"vsplit.int", "vsplit.array"}, split_along(0));
+  ops.view({"hsplit.int", "hsplit.array"}, split_along(1));
+  ops.view({"dsplit.int", "dsplit.array"}, split_along(2));
 
   ops.define({"slice_scatter"}, scatter_into(slice));
   ops.define({"select_scatter"}, scatter_into(select));
+  ops.allow_any_dtype({"slice_scatter", "select_scatter"});
 }
 
 }  // namespace castiron::aten

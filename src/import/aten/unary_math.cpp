@@ -1,4 +1,5 @@
 // Elementwise functions of one tensor.
+#include <cmath>
 #include <numbers>
 
 #include "import/aten/formulas.h"
@@ -11,9 +12,37 @@ std::function<Value(const Value&)> rounding(ScalarOp op) {
   return [op](const Value& x) { return is_float(x.dtype()) ? ir::elementwise(op, {x}) : x; };
 }
 
-/// In float64, so that a power of the base gives an exact integer in float32, as callers of floor expect.
-Value logarithm(const Value& x, double log_of_base) {
-  return ir::cast(log(ir::cast(x, DType::Float64)) / log_of_base, x.dtype());
+/// Scales as PyTorch does, so that the same halves round the same way.
+Value round_to_decimals(const Call& call, const Value& x) {
+  const int64_t decimals = call.integer("decimals", 0);
+  const double scale = std::pow(10.0, std::abs(decimals));
+  const auto round = rounding(ScalarOp::Round);
+  return decimals < 0 ? round(x / scale) * scale : round(x * scale) / scale;
+}
+
+Value sign_bit(const Value& x) {
+  const Value wide = ir::widen(x);
+  return is_negative(is_float(x.dtype()) ? ir::elementwise(ScalarOp::Copysign, {constant_like(wide, 1), wide})
+                                         : x);
+}
+
+/// The mantissa, in [0.5, 1), and the exponent. Zero, infinity and NaN are their own mantissa.
+std::vector<Value> frexp(const Call& call) {
+  constexpr int64_t kFractionBits = 52;
+  constexpr int64_t kBiasOfMantissa = 1022;
+  constexpr double kLift = 64;  // Makes a subnormal number normal.
+  const Value self = call.value("self");
+  const Value x = ir::cast(self, DType::Float64);
+  const Value is_small = less(abs(x), constant_like(x, 1));
+  const Value bits = ir::bitcast(where(is_small, x * std::exp2(kLift), x), DType::Int64);
+  const Value field = bits & ir::iota(int64_t{0x7ff} << kFractionBits);
+  const Value mantissa =
+      ir::bitcast((bits ^ field) | ir::iota(kBiasOfMantissa << kFractionBits), DType::Float64);
+  const Value exponent = ir::elementwise(ScalarOp::ShiftRight, {field, ir::iota(kFractionBits)}) -
+                         ir::iota(kBiasOfMantissa) - ir::cast(is_small, DType::Int64) * kLift;
+  const Value is_ordinary = truth(x) & less(abs(x), constant_like(x, kInfinity));
+  return {where(is_ordinary, ir::cast(mantissa, self.dtype()), self),
+          ir::cast(where(is_ordinary, exponent, ir::iota(0)), DType::Int32)};
 }
 
 /// NaN gives 0.
@@ -48,11 +77,14 @@ void define_unary_math(Operators& ops) {
   ops.unary({"neg", "negative"}, Exact, unary_primitive(ScalarOp::Neg));
   ops.unary({"abs", "absolute"}, Exact, abs);
   ops.unary({"sign", "sgn"}, Exact, sign);
+  ops.unary({"signbit"}, Exact, sign_bit);
+  ops.define({"frexp.Tensor"}, frexp);
   ops.unary({"nan_to_num"}, Exact, nan_to_num);
 
   ops.unary({"floor"}, Exact, rounding(ScalarOp::Floor));
   ops.unary({"ceil"}, Exact, rounding(ScalarOp::Ceil));
   ops.unary({"round"}, Exact, rounding(ScalarOp::Round));
+  ops.unary({"round.decimals", "special_round"}, Arithmetic, round_to_decimals);
   ops.unary({"trunc", "fix"}, Exact, rounding(ScalarOp::Trunc));
   ops.unary({"frac"}, Arithmetic, [](const Value& x) { return x - ir::elementwise(ScalarOp::Trunc, {x}); });
 
@@ -67,18 +99,27 @@ void define_unary_math(Operators& ops) {
   });
 
   ops.unary({"exp"}, Float, exp);
-  ops.unary({"exp2"}, Float,
-            [](const Value& x) { return ir::elementwise(ScalarOp::Pow, {constant_like(x, 2), x}); });
-  ops.unary({"expm1"}, Float, expm1);
+  ops.unary({"exp2", "special_exp2"}, Float, unary_primitive(ScalarOp::Exp2));
+  ops.unary({"expm1", "special_expm1"}, Float, expm1);
   ops.unary({"log"}, Float, log);
-  ops.unary({"log1p"}, Float, log1p);
-  ops.unary({"log2"}, Float, [](const Value& x) { return logarithm(x, std::numbers::ln2); });
-  ops.unary({"log10"}, Float, [](const Value& x) { return logarithm(x, std::numbers::ln10); });
+  ops.unary({"log1p", "special_log1p"}, Float, log1p);
+  ops.unary({"log2"}, Float, unary_primitive(ScalarOp::Log2));
+  ops.unary({"log10"}, Float, unary_primitive(ScalarOp::Log10));
 
-  ops.unary({"sin"}, Float, unary_primitive(ScalarOp::Sin));
-  ops.unary({"cos"}, Float, unary_primitive(ScalarOp::Cos));
+  ops.unary({"sin"}, Float, sin);
+  ops.unary({"cos"}, Float, cos);
+  ops.unary({"tan"}, Float, unary_primitive(ScalarOp::Tan));
+  ops.unary({"asin", "arcsin"}, Float, unary_primitive(ScalarOp::Asin));
+  ops.unary({"acos", "arccos"}, Float, unary_primitive(ScalarOp::Acos));
+  ops.unary({"atan", "arctan"}, Float, unary_primitive(ScalarOp::Atan));
+  ops.unary({"sinh"}, Float, unary_primitive(ScalarOp::Sinh));
+  ops.unary({"cosh"}, Float, unary_primitive(ScalarOp::Cosh));
   ops.unary({"tanh"}, Float, tanh);
-  ops.unary({"erf", "special_erf"}, Float, unary_primitive(ScalarOp::Erf));
+  ops.unary({"asinh", "arcsinh"}, Float, unary_primitive(ScalarOp::Asinh));
+  ops.unary({"acosh", "arccosh"}, Float, unary_primitive(ScalarOp::Acosh));
+  ops.unary({"atanh", "arctanh"}, Float, unary_primitive(ScalarOp::Atanh));
+  ops.unary({"deg2rad"}, Float, [](const Value& x) { return x * (std::numbers::pi / 180); });
+  ops.unary({"rad2deg"}, Float, [](const Value& x) { return x * (180 / std::numbers::pi); });
 }
 
 }  // namespace castiron::aten

@@ -24,10 +24,6 @@ Shape infer_shape(Shape shape, const Expr& count, Sizes& sizes) {
   return shape;
 }
 
-Tensor reshaped_view(const Tensor& x, const Shape& shape) {
-  return x.view(reshaping(x, shape));
-}
-
 Tensor view_with_shape(const Call& call, const Shape& shape) {
   const Tensor x = call.tensor("self");
   return reshaped_view(x, infer_shape(shape, element_count(x.shape()), call.sizes()));
@@ -87,20 +83,6 @@ Tensor squeeze(const Call& call) {
   return reshaped_view(x, shape);
 }
 
-/// Axis `i` of the result is axis `order[i]` of `x`.
-Tensor permuted(const Tensor& x, const std::vector<int>& order) {
-  if (std::ssize(order) != x.rank()) {
-    fail("expected an order of {} axes, but got {}", x.rank(), order.size());
-  }
-  std::vector<int> inverse(order.size());
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    inverse[order[axis]] = axis;
-  }
-  return x.view(
-      {.read = [order](const Value& base) { return ir::permute(base, order); },
-       .write_back = [inverse](const Value&, const Value& update) { return ir::permute(update, inverse); }});
-}
-
 Tensor transposed(const Tensor& x, int first, int second) {
   std::vector<int> order = axis_range(0, x.rank());
   if (x.rank() >= 2) {
@@ -155,12 +137,98 @@ Tensor expanded(const Tensor& x, Shape shape, Sizes& sizes) {
                  .write_back = write_back});
 }
 
+Lowering at_least(int rank) {
+  return [rank](const Call& call) {
+    std::vector<Tensor> tensors =
+        call.has("self") ? std::vector{call.tensor("self")} : call.tensors("tensors");
+    for (Tensor& x : tensors) {
+      x = reshaped_view(x, shape_of_rank(x.shape(), rank));
+    }
+    return tensors;
+  };
+}
+
+std::vector<Tensor> broadcast_tensors(const Call& call) {
+  std::vector<Tensor> tensors = call.tensors("tensors");
+  Shape shape;
+  for (const Tensor& x : tensors) {
+    shape = call.sizes().broadcast_shapes(shape, x.shape());
+  }
+  for (Tensor& x : tensors) {
+    x = expanded(x, shape, call.sizes());
+  }
+  return tensors;
+}
+
+/// With "xy", the first vector runs along the second axis, and the second along the first.
+std::vector<Tensor> indexed_meshgrid(const Call& call) {
+  std::vector<Tensor> grids = meshgrid(call.tensors("tensors"), call.sizes());
+  if (call.text("indexing", "ij") == "xy") {
+    std::ranges::transform(grids, grids.begin(), [](const Tensor& grid) { return transposed(grid, 0, 1); });
+  }
+  return grids;
+}
+
+Tensor broadcast_in_dim(const Call& call) {
+  const Tensor x = call.tensor("a");
+  const Shape shape = call.shape("shape");
+  const std::vector<int> axes = call.axes("broadcast_dimensions", static_cast<int>(shape.size()));
+  if (std::ssize(axes) != x.rank()) {
+    fail("got {} broadcast dimensions for {} axes", axes.size(), x.rank());
+  }
+  Shape spaced(shape.size(), 1);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    spaced.at(axes[axis]) = x.shape()[axis];
+  }
+  return expanded(reshaped_view(x, spaced), shape, call.sizes());
+}
+
 }  // namespace
 
 View reshaping(const Tensor& x, const Shape& shape) {
   return {.read = [shape](const Value& base) { return ir::reshape(base, shape); },
           .write_back = [original = x.shape()](
                             const Value&, const Value& update) { return ir::reshape(update, original); }};
+}
+
+Tensor reshaped_view(const Tensor& x, const Shape& shape) {
+  return x.view(reshaping(x, shape));
+}
+
+Tensor permuted(const Tensor& x, const std::vector<int>& order) {
+  if (std::ssize(order) != x.rank()) {
+    fail("expected an order of {} axes, but got {}", x.rank(), order.size());
+  }
+  std::vector<int> inverse(order.size());
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    inverse[order[axis]] = axis;
+  }
+  return x.view(
+      {.read = [order](const Value& base) { return ir::permute(base, order); },
+       .write_back = [inverse](const Value&, const Value& update) { return ir::permute(update, inverse); }});
+}
+
+Tensor matrix_transposed(const Tensor& x) {
+  return transposed(x, x.rank() - 2, x.rank() - 1);
+}
+
+std::vector<Tensor> meshgrid(std::vector<Tensor> vectors, Sizes& sizes) {
+  Shape shape;
+  for (const Tensor& vector : vectors) {
+    shape.push_back(element_count(vector.shape()));
+  }
+  for (int axis = 0; axis < std::ssize(vectors); ++axis) {
+    const Shape alone = splice(Shape(shape.size(), 1), axis, 1, {shape[axis]});
+    vectors[axis] = expanded(reshaped_view(vectors[axis], alone), shape, sizes);
+  }
+  return vectors;
+}
+
+Shape shape_of_rank(Shape shape, int rank) {
+  while (std::ssize(shape) < rank) {
+    shape.insert(shape.size() == 2 ? shape.end() : shape.begin(), 1);
+  }
+  return shape;
 }
 
 Tensor view_or_copy(const Call& call, View view, bool aliases) {
@@ -176,15 +244,25 @@ Tensor view_or_copy(const Call& call, View view, bool aliases) {
 }
 
 void define_views(Operators& ops) {
-  ops.view({"alias", "detach", "lift_fresh", "positive", "resolve_conj", "resolve_neg"},
+  ops.view({"alias", "detach", "data", "lift", "lift_fresh", "positive", "resolve_conj", "resolve_neg"},
            [](const Call& call) { return call.tensor("self"); });
 
-  ops.view({"view", "_unsafe_view"},
+  ops.view({"view", "_unsafe_view", "_reshape_alias"},
            [](const Call& call) { return view_with_shape(call, call.shape("size")); });
   ops.view({"view_as"}, [](const Call& call) { return view_with_shape(call, call.tensor("other").shape()); });
   ops.view({"reshape"}, [](const Call& call) { return reshape(call, call.shape("shape")); });
   ops.view({"reshape_as"}, [](const Call& call) { return reshape(call, call.tensor("other").shape()); });
+  ops.define({"_reshape_copy"},
+             [](const Call& call) { return view_with_shape(call, call.shape("size")).read(); });
   ops.view({"flatten.using_ints"}, flatten);
+  ops.view({"ravel"}, [](const Call& call) {
+    const Tensor x = call.tensor("self");
+    return view_or_copy(call, reshaping(x, {element_count(x.shape())}),
+                        is_contiguous(call.record_of("self"), call.sizes()));
+  });
+  ops.view({"atleast_1d", "atleast_1d.Sequence"}, at_least(1));
+  ops.view({"atleast_2d", "atleast_2d.Sequence"}, at_least(2));
+  ops.view({"atleast_3d", "atleast_3d.Sequence"}, at_least(3));
   ops.view({"unflatten.int"}, unflatten);
   ops.view({"squeeze", "squeeze.dim", "squeeze.dims"}, squeeze);
   ops.view({"unsqueeze"}, [](const Call& call) {
@@ -198,10 +276,7 @@ void define_views(Operators& ops) {
   });
   ops.view({"transpose.int", "swapdims"}, transpose_named("dim0", "dim1"));
   ops.view({"swapaxes"}, transpose_named("axis0", "axis1"));
-  ops.view({"t", "mT", "mH", "matrix_H", "adjoint"}, [](const Call& call) {
-    const Tensor x = call.tensor("self");
-    return transposed(x, x.rank() - 2, x.rank() - 1);
-  });
+  ops.view({"t", "mT"}, [](const Call& call) { return matrix_transposed(call.tensor("self")); });
   ops.view({"numpy_T"}, [](const Call& call) {
     const Tensor x = call.tensor("self");
     std::vector<int> order = axis_range(0, x.rank());
@@ -215,6 +290,9 @@ void define_views(Operators& ops) {
   ops.view({"expand_as"}, [](const Call& call) {
     return expanded(call.tensor("self"), call.tensor("other").shape(), call.sizes());
   });
+  ops.view({"broadcast_tensors"}, broadcast_tensors);
+  ops.view({"meshgrid", "meshgrid.indexing"}, indexed_meshgrid);
+  ops.view({"torch.ops.prims.broadcast_in_dim.default"}, broadcast_in_dim);
 }
 
 }  // namespace castiron::aten
