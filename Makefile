@@ -10,7 +10,7 @@ JOBS ?= $(shell nproc)
 TEST_JOBS ?= 2
 PACKED_MODELS := $(if $(MINILM),build/minilm)
 
-.PHONY: build demo test lint format gpu-pack help
+.PHONY: build demo test conformance lint format gpu-pack help
 
 build: .venv/.installed build/build.ninja  ## Build everything, and leave the package and its command in .venv
 	@cmake --build build --parallel $(JOBS)
@@ -23,6 +23,9 @@ demo: build  ## Compile a sentence encoder, rank some sentences, and compare wit
 test: lint  ## Run the linters, the type checker and the tests
 	build/bin/castiron_tests --gtest_brief=1
 	$(BIN)/pytest --quiet --numprocesses $(TEST_JOBS)
+
+conformance: build  ## Run PyTorch's OpInfo samples of every operator, and write the table of them
+	PYTHONPATH=tests $(BIN)/python -m conformance --jobs $(JOBS) --table docs/supported-operators.md
 
 lint: build  ## Run only the linters and the type checker
 	@scripts/install_system_packages.sh $(LINT_PACKAGES)

@@ -1,0 +1,1 @@
+"""Runs PyTorch's own OpInfo samples through the C++ importer. `python -m conformance --help` has more."""
