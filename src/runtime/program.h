@@ -26,10 +26,20 @@ struct View {
   Shape strides;
 };
 
-/// A tiled CUtensorMap over `view`, whose last axis has stride 1, with the 128-byte swizzle and zero fill.
+/// Where windows start along an axis: at every `stride`th position from `first` to its size - 1 + `last`.
+struct WindowStarts {
+  int first = 0;
+  int last = 0;
+  int stride = 1;
+};
+
+/// A CUtensorMap over `view`, whose last axis has stride 1, with the 128-byte swizzle and zero fill.
 struct TensorMap {
   View view;
   std::vector<int> box;  ///< In the view's axis order, outermost first.
+  /// One for each axis between the first and the last makes this an im2col map, whose box is {windows,
+  /// channels}.
+  std::vector<WindowStarts> windows = {};
 };
 
 /// One kernel parameter: a pointer, an int64_t or a CUtensorMap.

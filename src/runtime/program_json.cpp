@@ -69,8 +69,14 @@ auto fields(const View& /*record*/) {
                     Field{"strides", &View::strides}};
 }
 
+auto fields(const WindowStarts& /*record*/) {
+  return std::tuple{Field{"first", &WindowStarts::first}, Field{"last", &WindowStarts::last},
+                    Field{"stride", &WindowStarts::stride}};
+}
+
 auto fields(const TensorMap& /*record*/) {
-  return std::tuple{Field{"view", &TensorMap::view}, Field{"box", &TensorMap::box}};
+  return std::tuple{Field{"view", &TensorMap::view}, Field{"box", &TensorMap::box},
+                    Field{"windows", &TensorMap::windows}};
 }
 
 auto fields(const Kernel& /*record*/) {

@@ -54,6 +54,7 @@ struct Driver {
   CASTIRON_DRIVER_FUNCTION(cuStreamGetCaptureInfo);
   CASTIRON_DRIVER_FUNCTION(cuStreamIsCapturing);
   CASTIRON_DRIVER_FUNCTION(cuStreamSynchronize);
+  CASTIRON_DRIVER_FUNCTION(cuTensorMapEncodeIm2col);
   CASTIRON_DRIVER_FUNCTION(cuTensorMapEncodeTiled);
   CASTIRON_DRIVER_FUNCTION(cuThreadExchangeStreamCaptureMode);
 };

@@ -1,7 +1,7 @@
 #include "cuda/runtime/tensor_map.h"
 
 #include <algorithm>
-#include <array>
+#include <ranges>
 
 #include "base/error.h"
 #include "cuda/runtime/driver.h"
@@ -11,7 +11,7 @@ namespace castiron::cuda {
 namespace {
 
 constexpr cuuint64_t kStrideAlignment = 16;
-constexpr std::array<cuuint32_t, 5> kEveryElement{1, 1, 1, 1, 1};
+constexpr size_t kMostAxes = 5;
 
 CUtensorMapDataType data_type_of(DType dtype) {
   switch (dtype) {
@@ -31,8 +31,16 @@ CUtensorMapDataType data_type_of(DType dtype) {
 TensorMapLayout::TensorMapLayout(const TensorMap& map, std::span<const int64_t> sizes)
     : data_type_(data_type_of(map.view.dtype)), box_(map.box.rbegin(), map.box.rend()) {
   const BoundView view = bind_view(map.view, sizes);
-  CASTIRON_ASSERT(box_.size() == view.shape.size() && box_.size() <= kEveryElement.size());
+  CASTIRON_ASSERT(box_.size() + map.windows.size() == view.shape.size() && view.shape.size() <= kMostAxes);
   byte_offset_ = view.byte_offset;
+
+  steps_.push_back(1);
+  for (const WindowStarts& starts : std::views::reverse(map.windows)) {
+    lower_corner_.push_back(starts.first);
+    upper_corner_.push_back(starts.last);
+    steps_.push_back(starts.stride);
+  }
+  steps_.resize(view.shape.size(), 1);
 
   // An axis of size 1 may have any stride in a View, but CUDA checks it: give it one that clears the axes
   // within.
@@ -51,13 +59,20 @@ TensorMapLayout::TensorMapLayout(const TensorMap& map, std::span<const int64_t> 
 }
 
 void TensorMapLayout::encode(std::byte* buffer, CUtensorMap& map) const {
-  // The innermost stride is implied.
-  check(driver().cuTensorMapEncodeTiled(&map, data_type_, static_cast<cuuint32_t>(shape_.size()),
-                                        buffer + byte_offset_, shape_.data(), byte_strides_.data() + 1,
-                                        box_.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                                        CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
-                                        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-        "encode a tensor map");
+  const auto rank = static_cast<cuuint32_t>(shape_.size());
+  const cuuint64_t* strides = byte_strides_.data() + 1;  // The innermost is implied.
+  const auto encode_with = [&](auto* function, auto... box) {
+    check(function(&map, data_type_, rank, buffer + byte_offset_, shape_.data(), strides, box...,
+                   steps_.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                   CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+          "encode a tensor map");
+  };
+  if (lower_corner_.empty()) {
+    encode_with(driver().cuTensorMapEncodeTiled, box_.data());
+  } else {
+    encode_with(driver().cuTensorMapEncodeIm2col, lower_corner_.data(), upper_corner_.data(), box_[0],
+                box_[1]);
+  }
 }
 
 }  // namespace castiron::cuda

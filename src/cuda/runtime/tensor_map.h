@@ -27,6 +27,10 @@ class TensorMapLayout {
   std::vector<cuuint64_t> shape_;
   std::vector<cuuint64_t> byte_strides_;
   std::vector<cuuint32_t> box_;
+  std::vector<cuuint32_t> steps_;
+  // Empty unless it is an im2col map.
+  std::vector<int> lower_corner_;
+  std::vector<int> upper_corner_;
 };
 
 }  // namespace castiron::cuda
