@@ -41,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--dtype",
         choices=["float16", "bfloat16", "float32"],
-        help="BERT's (default: float16; float32 on a CPU)",
+        help="of BERT, ViT and ResNet (default: float16; float32 on a CPU)",
     )
     parser.add_argument("--portable", action="store_true", help="time Castiron's portable GPU path as well")
     parser.add_argument("--json", action="store_true", help="print a JSON line for each row")
@@ -88,9 +88,9 @@ def table_line(cells: list[str]) -> str:
 def main() -> None:
     arguments = parse_arguments()
     torch.set_grad_enabled(False)
-    setting = {"hardware": hardware(arguments.device), "bert_dtype": arguments.dtype}
+    setting = {"hardware": hardware(arguments.device), "dtype": arguments.dtype}
     if not arguments.json:
-        print(f"{setting['hardware']}; BERT in {arguments.dtype}\n")
+        print(f"{setting['hardware']}; BERT, ViT and ResNet in {arguments.dtype}\n")
         print(table_line(list(COLUMNS)))
         print(table_line(["---"] * len(COLUMNS)))
 

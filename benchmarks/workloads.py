@@ -8,6 +8,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from benchmarks.decoder import Decoder
+
 Case = tuple[nn.Module, tuple[Tensor, ...]]
 
 
@@ -28,6 +30,24 @@ def bert(batch: int, tokens: int, half: torch.dtype) -> Case:
     mask = torch.ones_like(ids)
     mask[:, -5:] = 0
     return LastHiddenState(BertModel(BertConfig(), add_pooling_layer=False)).to(half), (ids, mask)
+
+
+def vit(batch: int, half: torch.dtype) -> Case:
+    from transformers import ViTConfig, ViTModel
+
+    model = LastHiddenState(ViTModel(ViTConfig(), add_pooling_layer=False))
+    return model.to(half), (torch.randn(batch, 3, 224, 224, dtype=half),)
+
+
+def resnet50(batch: int, half: torch.dtype) -> Case:
+    import torchvision  # type: ignore[import-untyped]
+
+    model = torchvision.models.resnet50().train()
+    with torch.no_grad():  # settled batch-norm statistics keep activations inside fp16's range
+        for _ in range(12):
+            model(torch.randn(4, 3, 96, 96))
+    image = torch.randn(batch, 3, 224, 224, dtype=half).contiguous(memory_format=torch.channels_last)
+    return model.to(half).to(memory_format=torch.channels_last), (image,)
 
 
 class GatedBlock(nn.Module):
@@ -66,17 +86,28 @@ def gated_block(half: torch.dtype) -> Case:
     return GatedBlock(), (torch.randn(batch, tokens, 768),)
 
 
+def decoder(batch: int, tokens: int, start: int, half: torch.dtype) -> Case:
+    model = Decoder(batch, context=1024).to(torch.bfloat16)
+    return model, (torch.randint(0, 128256, (batch, tokens)), torch.arange(start, start + tokens))
+
+
 WORKLOADS: dict[str, Callable[[torch.dtype], Case]] = {
     "bert-b1-s128": partial(bert, 1, 128),
     "bert-b8-s128": partial(bert, 8, 128),
     "bert-b32-s384": partial(bert, 32, 384),
+    "vit-b1": partial(vit, 1),
+    "vit-b32": partial(vit, 32),
+    "resnet50-b1": partial(resnet50, 1),
+    "resnet50-b32": partial(resnet50, 32),
+    "llama1b-decode": partial(decoder, 1, 1, 512),
+    "llama1b-prefill512": partial(decoder, 1, 512, 0),
     "gated-block": gated_block,
     "invert-pose": lambda half: (InvertPose(), (torch.randn(1, 5, 4, 4),)),
 }
 
 
 def build(name: str, device: str = "cuda", half: torch.dtype = torch.float16) -> Case:
-    """`half` is the dtype of the encoders; the other workloads fix their own."""
+    """`half` is the dtype of the encoders and ResNet; the other workloads fix their own."""
     torch.manual_seed(0)
     with torch.device(device):
         module, inputs = WORKLOADS[name](half)
