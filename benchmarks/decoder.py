@@ -37,7 +37,8 @@ class DecoderLayer(nn.Module):
         mixed = F.scaled_dot_product_attention(
             rotate(heads(self.q(h))), self.keys, self.values, mask, enable_gqa=True
         )
-        x = x + self.o(mixed.transpose(1, 2).flatten(2))
+        attended: Tensor = self.o(mixed.transpose(1, 2).flatten(2))
+        x = x + attended
         h = self.norm2(x)
         update: Tensor = self.down(F.silu(self.gate(h)) * self.up(h))
         return x + update

@@ -49,9 +49,10 @@ extern "C" {
 float fabsf(float), expf(float), exp2f(float), expm1f(float), logf(float), log1pf(float), sqrtf(float),
     rsqrtf(float), tanhf(float), erff(float), sinf(float), cosf(float), floorf(float), ceilf(float),
     rintf(float), truncf(float), fmodf(float, float), powf(float, float), fmaxf(float, float),
-    fminf(float, float), fmaf(float, float, float), log2f(float), log10f(float), erfcf(float), lgammaf(float),
-    tanf(float), asinf(float), acosf(float), atanf(float), sinhf(float), coshf(float), asinhf(float),
-    acoshf(float), atanhf(float), atan2f(float, float), hypotf(float, float), copysignf(float, float);
+    fminf(float, float), copysignf(float, float), fmaf(float, float, float), log2f(float), log10f(float),
+    erfcf(float), lgammaf(float), tanf(float), asinf(float), acosf(float), atanf(float), sinhf(float),
+    coshf(float), asinhf(float), acoshf(float), atanhf(float), atan2f(float, float), hypotf(float, float),
+    copysignf(float, float);
 double fabs(double), exp(double), expm1(double), log(double), log1p(double), sqrt(double), rsqrt(double),
     tanh(double), erf(double), sin(double), cos(double), floor(double), ceil(double), rint(double),
     trunc(double), fmod(double, double), pow(double, double), fma(double, double, double), log2(double),

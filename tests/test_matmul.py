@@ -6,9 +6,14 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
-from support import check
+from support import Target, check
 
 HALF = torch.float16
+
+
+@pytest.fixture
+def hopper():
+    return Target("cuda")
 
 
 def randn(*shape, dtype=HALF):
@@ -40,6 +45,18 @@ class Projections(nn.Module):
         return self.q(x), self.k(x), self.v(x), x @ self.transposed, F.linear(x, self.table.weight)
 
 
+class GatedMlps(nn.Module):
+    """Gates from a weight of their own, and from halves of even and of odd width."""
+
+    def __init__(self):
+        super().__init__()
+        self.gate, self.up = nn.Linear(72, 200, bias=False), nn.Linear(72, 200, bias=False)
+        self.even, self.odd = nn.Linear(72, 2 * 36), nn.Linear(72, 2 * 21)
+
+    def forward(self, x):
+        return F.silu(self.gate(x)) * self.up(x), F.glu(self.even(x)), F.glu(self.odd(x))
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
 def test_sizes_that_fit_no_tile(target, dtype):
     def products(a, odd, even, bias, short_a, short_b):
@@ -68,6 +85,56 @@ def test_epilogue_reads_rows_columns_and_whole_tensors(target):
 
     residual = randn(300, 136, dtype=torch.float32)
     check(target, project, (randn(300, 64), randn(136, 64) / 8, randn(300, 1), randn(136), residual))
+
+
+@pytest.mark.parametrize("rows", [3, 333])
+def test_gates_are_epilogues(hopper, rows):
+    compiled = check(hopper, GatedMlps().half(), randn(rows, 72))
+    assert [step.kind for step in compiled.report().plans[0].steps] == ["matmul"] * 3
+
+
+@pytest.mark.parametrize(
+    "tiling",
+    [
+        "1x64x48-half",
+        "1x128x64-a",
+        "2x64x256-b",
+        "2x128x96",
+        "3x64x160-a",
+        "2x64x32-turns",
+        "2x128x128-turns-b",
+    ],
+)
+def test_each_kind_of_tiling(hopper, tiling, monkeypatch, capfd):
+    monkeypatch.setenv("CASTIRON_MATMUL", f"{tiling},split1")
+    monkeypatch.setenv("CASTIRON_DEBUG", "tiles")
+
+    def project(x, weight, bias, residual):
+        return F.linear(x, weight, bias).relu() + residual
+
+    calls = [(randn(m, 328), randn(840, 328), randn(840), randn(m, 840)) for m in (9000, 3000, 4444)]
+    rows = {0: Dim("rows", min=3000, max=9000)}
+    check(hopper, project, *calls, dynamic_shapes=(rows, None, None, rows))
+    assert f"={tiling}," in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(("rows", "dtype"), [(1, torch.bfloat16), (13, torch.float16)])
+def test_few_rows(hopper, rows, dtype):
+    def products(x, weight, residual, a, b):
+        return F.linear(x, weight) + residual, a @ b.mT
+
+    shapes = [(rows, 4200), (1001, 4200), (rows, 1001), (5, rows, 40), (5, 37, 40)]
+    check(hopper, products, tuple(randn(*shape, dtype=dtype) for shape in shapes))
+
+
+def test_activations_keep_their_tails_and_special_values(hopper):
+    def activations(x, weight):
+        tail, tiny, wide = (F.linear(each, weight) for each in x)
+        return F.gelu(tail), tiny.erf(), F.gelu(wide)
+
+    x = torch.stack([-3.5 - torch.rand(64, 64), torch.randn(64, 64) * 1e-6, torch.randn(64, 64) * 30])
+    x[2, 0, 0] = torch.nan
+    check(hopper, activations, (x.bfloat16(), torch.eye(64).bfloat16()))
 
 
 def test_one_engine_from_one_row_to_thousands(target):

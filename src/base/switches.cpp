@@ -5,14 +5,11 @@
 #include <cstdlib>
 
 namespace castiron {
-namespace {
 
 bool lists(const char* variable, std::string_view word) {
   const char* words = std::getenv(variable);
   return words != nullptr && fmt::format(",{},", words).find(fmt::format(",{},", word)) != std::string::npos;
 }
-
-}  // namespace
 
 bool debugging(std::string_view topic) {
   return lists("CASTIRON_DEBUG", topic);

@@ -16,7 +16,8 @@ using Kind = Instruction::Kind;
 
 class Lowering {
  public:
-  Lowering(const Schedule& schedule, Expr column) : schedule_(schedule), column_(std::move(column)) {}
+  Lowering(const Schedule& schedule, Expr column, bool pairs_columns = false)
+      : schedule_(schedule), column_(std::move(column)), pairs_columns_(pairs_columns) {}
 
   int element(const Value& node, const Shape& index) {
     const auto key = std::pair(node.node(), index);
@@ -47,8 +48,9 @@ class Lowering {
       const int operand = element(node.input(0), along_row);
       return add({.kind = Kind::Reduce, .dtype = node.dtype(), .operands = {operand}, .reduction = op->op});
     }
-    if (node.as<ir::Matmul>() != nullptr) {
-      return add({.kind = Kind::Accumulator, .dtype = node.dtype()});
+    if (node.as<ir::Matmul>() != nullptr || node.as<ir::Convolution>() != nullptr) {
+      const Expr half = pairs_columns_ ? floor_div(index.back(), floor_div(node.size(-1), 2)) : 0;
+      return add({.kind = Kind::Accumulator, .dtype = node.dtype(), .index = half});
     }
     if (const auto* op = node.as<ir::Elementwise>()) {
       return elementwise(node, op->op, index);
@@ -197,6 +199,7 @@ class Lowering {
 
   const Schedule& schedule_;
   Expr column_;
+  bool pairs_columns_;
   Body body_;
   std::map<std::pair<const ir::Node*, Shape>, int> elements_;
 };
@@ -214,7 +217,7 @@ int Body::use(const BodyBuffer& buffer) {
 }
 
 Body lower_group(const Group& group, const Schedule& schedule, const Point& point) {
-  Lowering lowering(schedule, point.column);
+  Lowering lowering(schedule, point.column, group.pairs_columns);
   return lowering.finish(lowering.store(group, point.coordinates));
 }
 

@@ -21,7 +21,7 @@ struct Instruction {
     Load,         ///< Element `index` of `buffer`.
     Compute,      ///< `op` on the operands.
     Reduce,       ///< `reduction` of the operand over the row.
-    Accumulator,  ///< The element of the matmul that this is the epilogue of.
+    Accumulator,  ///< The matmul's element, in an epilogue. `index` is 1 for the second of a pair.
     Store,        ///< The first operand to element `index` of `buffer`.
   };
 

@@ -114,7 +114,7 @@ std::string BodyPrinter::statement(int id) {
     case Kind::Load:
       return definition(id, fmt::format("widen(b{}[{}])", instruction.buffer, index(instruction.index)));
     case Kind::Compute: return definition(id, call(instruction));
-    case Kind::Accumulator: return definition(id, "sums[lane]");
+    case Kind::Accumulator: return definition(id, fmt::format("sums[{}][lane]", index(instruction.index)));
     case Kind::Store:
       // A position that is out of range has been replaced by 0, which must keep what it holds.
       return fmt::format("{}b{}[{}] = narrow<{}>(t{});\n",

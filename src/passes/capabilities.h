@@ -24,6 +24,11 @@ struct Capabilities {
   std::function<int(const ir::Value& matmul, std::span<const int64_t> sizes, bool summed_for_free)>
       matmul_splits;
 
+  /// Whether its own kernel can run this convolution, once `fit_convolutions` has prepared the operands.
+  std::function<bool(const ir::Value& convolution)> fuses_convolution = [](const ir::Value&) {
+    return false;
+  };
+
   std::function<bool(const ir::Value& attention)> fuses_attention = [](const ir::Value&) { return false; };
 };
 

@@ -1,9 +1,7 @@
-#include <algorithm>
-
 #include "ir/builder.h"
 #include "ir/index_analysis.h"
+#include "passes/operand_layouts.h"
 #include "passes/passes.h"
-#include "runtime/program.h"
 
 namespace castiron {
 namespace {
@@ -18,17 +16,6 @@ bool has_rows(const Value& matrix, int along, int across) {
   return view && !ir::is_widening(view->base) && (view->strides[along] == 1 || matrix.size(along) == 1) &&
          (matrix.size(across) == 1 || provably_less_equal(matrix.size(along), view->strides[across])) &&
          provably_less_equal(0, view->strides[0]);
-}
-
-// Whether every row along the last axis is contiguous and starts where a 16-byte load can.
-bool has_aligned_rows(const Value& operand) {
-  const std::optional<ir::Strided> view = ir::as_strided(operand);
-  const auto is_aligned = [&](const Expr& elements) {
-    return provably_less_equal(0, elements) &&
-           provably_divisible(elements * size_of(operand.dtype()), kTensorAlignment);
-  };
-  return view && view->strides.back() == 1 && is_aligned(view->offset) &&
-         std::all_of(view->strides.begin(), view->strides.end() - 1, is_aligned);
 }
 
 // A stored copy of a matmul operand. One that the batch shares is stored once.

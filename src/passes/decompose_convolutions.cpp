@@ -69,10 +69,10 @@ Value decompose(const Value& node, const ir::Convolution& options) {
 
 }  // namespace
 
-ir::Graph decompose_convolutions(const ir::Graph& graph) {
+ir::Graph decompose_convolutions(const ir::Graph& graph, const Capabilities& capabilities) {
   return ir::rewrite(graph, [&](const Value& node, const Value&) {
     const auto* options = node.as<ir::Convolution>();
-    return options != nullptr ? decompose(node, *options) : node;
+    return options != nullptr && !capabilities.fuses_convolution(node) ? decompose(node, *options) : node;
   });
 }
 

@@ -32,6 +32,38 @@ bool is_joinable(const Value& node, const ir::Users& users) {
                      [&](const Value& operand) { return is_private_weight(operand, users); });
 }
 
+// Whether only elementwise ops read `value`, so that they can be its kernel's epilogue.
+bool has_epilogue(const Value& value, const ir::Users& users) {
+  return std::ranges::all_of(users.at(value.node()), [&](const Value& user) {
+    return user && (user.as<ir::Elementwise>() != nullptr ||
+                    (ir::without_reshape(user) == value && has_epilogue(user, users)));
+  });
+}
+
+// The first few nodes that are reached from `value` through elementwise ops and views.
+std::vector<Value> elementwise_after(const Value& value, const ir::Users& users) {
+  constexpr size_t kMostNodesSearched = 32;
+  std::vector<Value> reached{value};
+  for (size_t next = 0; next < std::min(reached.size(), kMostNodesSearched); ++next) {
+    std::ranges::copy_if(users.at(reached[next].node()), std::back_inserter(reached), [](const Value& user) {
+      return user && (user.as<ir::Elementwise>() != nullptr || user.as<ir::Reindex>() != nullptr);
+    });
+  }
+  return reached;
+}
+
+// A joined matmul has one epilogue for all its columns. A gate's two matmuls can share theirs; any other that
+// has one is better left alone.
+void drop_those_with_epilogues(std::vector<Value>& members, const ir::Users& users) {
+  if (members.size() == 2 && members[0].shape() == members[1].shape()) {
+    const std::vector<Value> after_first = elementwise_after(members[0], users);
+    if (std::ranges::find_first_of(after_first, elementwise_after(members[1], users)) != after_first.end()) {
+      return;
+    }
+  }
+  std::erase_if(members, [&](const Value& member) { return has_epilogue(member, users); });
+}
+
 Value join(const Value& input, const std::vector<Value>& matmuls) {
   std::vector<Value> weights;
   std::vector<Value> biases;
@@ -65,11 +97,18 @@ ir::Graph join_matmuls(const ir::Graph& graph) {
     }
   }
 
+  for (auto& [key, family] : families) {
+    drop_those_with_epilogues(family.members, users);
+  }
+
   return ir::rewrite(graph, [&](const Value& node, const Value& original) {
-    if (!is_joinable(original, users) || families.at(key_of(original)).members.size() < 2) {
+    if (!is_joinable(original, users)) {
       return node;
     }
     Family& family = families.at(key_of(original));
+    if (family.members.size() < 2 || std::ranges::count(family.members, original) == 0) {
+      return node;
+    }
     if (!family.joined) {
       family.joined = join(node.input(0), family.members);
     }

@@ -6,7 +6,10 @@ namespace castiron {
 
 HoistedProgram optimize(ir::Graph graph, const Signature& signature, const Capabilities& capabilities) {
   graph = decompose_attention(graph, capabilities);
-  graph = decompose_convolutions(graph);
+  if (enabled("channels-last")) {
+    graph = keep_channels_last(graph);
+  }
+  graph = fit_convolutions(decompose_convolutions(graph, capabilities));
   graph = decompose_matmuls(graph, capabilities);  // The two above add some.
   graph = write_in_place(graph);
   if (capabilities.scatters_in_parallel) {

@@ -18,9 +18,17 @@ ir::Graph eliminate_common_subexpressions(const ir::Graph& graph);
 /// Spells out, as matmuls and a softmax, each attention that the back end has no kernel for.
 ir::Graph decompose_attention(const ir::Graph& graph, const Capabilities& capabilities);
 
-/// Spells out each convolution as a matmul over its unfolded windows or, if depthwise, as a sum over its
-/// taps.
-ir::Graph decompose_convolutions(const ir::Graph& graph);
+/// A convolution's result is channels-last, under a view in PyTorch's order. This moves such views past the
+/// elementwise ops, joins and pads that follow, so that what is stored between convolutions is never
+/// transposed.
+ir::Graph keep_channels_last(const ir::Graph& graph);
+
+/// Spells out each convolution that the back end has no kernel for, as a matmul over its unfolded windows or,
+/// if depthwise, as a sum over its taps.
+ir::Graph decompose_convolutions(const ir::Graph& graph, const Capabilities& capabilities);
+
+/// Makes each convolution two-dimensional, with no bias, and with operands that a kernel can read in place.
+ir::Graph fit_convolutions(const ir::Graph& graph);
 
 /// Turns tiny matmuls into elementwise ops, so that they fuse. Where the library lacks a dtype, widens the
 /// operands or, failing that, spells out the sum of products.

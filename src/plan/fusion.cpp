@@ -40,6 +40,33 @@ std::vector<Value> with_views_early(const std::vector<Value>& nodes) {
   return reordered;
 }
 
+// Whether the node runs on a kernel that takes the ops after it as an epilogue.
+bool takes_epilogue(const Value& node) {
+  const auto* matmul = node.as<ir::Matmul>();
+  return (matmul != nullptr && matmul->fused) || node.as<ir::Convolution>() != nullptr;
+}
+
+Shape halve_columns(Shape shape) {
+  shape.back() = floor_div(shape.back(), 2);
+  return shape;
+}
+
+// If two requests read the same place in each half of a matmul's columns, the one for the first half.
+std::optional<Request> first_of_pair(const Value& matmul, const std::vector<Request>& requests) {
+  const Expr half = halve_columns(matmul.shape()).back();
+  if (requests.size() != 2 || !half.constant() || 2 * half != matmul.size(-1) || !enabled("paired-columns")) {
+    return std::nullopt;
+  }
+  for (const Request& request : requests) {
+    Request partner = request;
+    partner.index.back() = request.index.back() + half;
+    if (std::ranges::find(requests, partner) != requests.end()) {
+      return request;
+    }
+  }
+  return std::nullopt;
+}
+
 class Fuser {
  public:
   explicit Fuser(const ir::Graph& graph)
@@ -65,6 +92,11 @@ class Fuser {
       unrolled_.insert(node.node());
     }
     if (!is_source && !must_store_.contains(node.node()) && can_inline(node, requests)) {
+      if (takes_epilogue(node) && requests.size() == 2) {
+        groups_[requests[0].group].pairs_columns = true;
+        absorb(node, first_of_pair(node, requests).value());
+        return;
+      }
       for (const Request& request : requests) {
         absorb(node, request);
       }
@@ -176,8 +208,13 @@ class Fuser {
     if (node.as<ir::Reduce>() != nullptr && !unrolled_.contains(node.node())) {
       return requests.size() == 1 && rows_for(node, first).has_value();
     }
-    if (const auto* matmul = node.as<ir::Matmul>()) {
-      return matmul->fused && requests.size() == 1 && can_anchor(node, first);
+    if (takes_epilogue(node)) {
+      const std::optional<Request> pair = first_of_pair(node, requests);
+      return pair ? can_anchor(halve_columns(node.shape()), *pair)
+                  : requests.size() == 1 && can_anchor(node.shape(), first);
+    }
+    if (node.as<ir::Matmul>() != nullptr) {
+      return false;
     }
     std::vector<Shape> indices;
     std::ranges::transform(requests, std::back_inserter(indices), &Request::index);
@@ -202,11 +239,11 @@ class Fuser {
     return fits && group.rows.value_or(rows) == rows ? std::optional(rows) : std::nullopt;
   }
 
-  bool can_anchor(const Value& matmul, const Request& request) const {
+  bool can_anchor(const Shape& products, const Request& request) const {
     const Group& group = groups_[request.group];
     const Shape& shape = group.value.shape();
-    return !group.anchor && !group.rows && element_count(shape) == element_count(matmul.shape()) &&
-           ir::invert_position(flatten(request.index, matmul.shape()), shape, 0).has_value();
+    return !group.anchor && !group.rows && element_count(shape) == element_count(products) &&
+           ir::invert_position(flatten(request.index, products), shape, 0).has_value();
   }
 
   // Makes `node` part of a group, which then needs the node's inputs.
@@ -229,7 +266,8 @@ class Fuser {
       if (node.as<ir::Argsort>() != nullptr) {
         must_store_.insert(ir::base_of(node.input(0)).node());  // Keys must be rounded, and cheap to read.
       }
-    } else if (node.as<ir::Matmul>() != nullptr || node.as<ir::Attention>() != nullptr) {
+    } else if (takes_epilogue(node) || node.as<ir::Matmul>() != nullptr ||
+               node.as<ir::Attention>() != nullptr) {
       absorb_anchor(node, request);
     } else if (node.as<ir::Gather>() != nullptr) {
       read_from_memory(node.input(0), group);
@@ -262,7 +300,7 @@ class Fuser {
   void absorb_anchor(const Value& anchor, const Request& request) {
     Group& group = groups_[request.group];
     group.anchor = anchor;
-    group.anchor_position = flatten(request.index, anchor.shape());
+    group.anchor_position = flatten(request.index, group.anchor_shape());
     const bool has_mask = anchor.as<ir::Attention>() != nullptr && anchor->inputs.size() > 3;
     for (int position = 0; position < std::ssize(anchor->inputs); ++position) {
       if (!has_mask || position != 3) {
@@ -302,6 +340,10 @@ class Fuser {
 };
 
 }  // namespace
+
+Shape Group::anchor_shape() const {
+  return pairs_columns ? halve_columns(anchor.shape()) : anchor.shape();
+}
 
 Fusion fuse(const ir::Graph& graph) {
   return Fuser(graph).run();

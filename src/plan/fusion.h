@@ -29,15 +29,21 @@ struct Group {
   ir::Value base;  ///< A scatter's: the stored node whose memory it writes to.
 
   std::optional<Rows> rows;
-  /// The matmul, attention, scan, sort or scatter that the group is built around. `value` is the epilogue of
-  /// a fused matmul, the updates of a scatter, and otherwise the anchor itself.
+  /// The matmul, convolution, attention, scan, sort or scatter that the group is built around. `value` is the
+  /// epilogue of a convolution or fused matmul, the updates of a scatter, and otherwise the anchor itself.
   ir::Value anchor;
-  Expr anchor_position;  ///< Of the matmul's element that each element of `value` reads; one-to-one.
+  /// The epilogue combines each column in the first half of the matmul with its partner in the second, as a
+  /// gated MLP does.
+  bool pairs_columns = false;
+  Expr anchor_position;  ///< Within `anchor_shape()`, of what each element of `value` reads; one-to-one.
 
   std::vector<ir::Value> reads;  ///< The sources and stored nodes that it reads.
   /// Those of which an element needs more than what lies at its own position.
   std::vector<ir::Value> reads_elsewhere;
   std::vector<std::string> origins;  ///< Of the nodes that it computes, last first.
+
+  /// The anchor's, but with a pair of columns counted as one.
+  Shape anchor_shape() const;
 };
 
 struct Fusion {

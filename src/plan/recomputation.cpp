@@ -20,7 +20,8 @@ int own_cost(const ir::Value& node) {
   if (const auto* elementwise = node.as<ir::Elementwise>()) {
     return ir::facts_of(elementwise->op).cost;
   }
-  if (node.as<ir::Reduce>() != nullptr || node.as<ir::Matmul>() != nullptr) {
+  if (node.as<ir::Reduce>() != nullptr || node.as<ir::Matmul>() != nullptr ||
+      node.as<ir::Convolution>() != nullptr) {
     return kNeverCheap;
   }
   const bool selects = node.as<ir::Concat>() != nullptr || node.as<ir::Overwrite>() != nullptr;

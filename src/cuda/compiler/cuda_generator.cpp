@@ -31,8 +31,8 @@ GeneratedStep generate(const Group& group, const Schedule& schedule) {
   if (is_row_operation(group)) {
     return generate_row_operation(group, schedule);
   }
-  return group.anchor.as<ir::Matmul>() != nullptr ? generate_matmul(group, schedule)
-                                                  : generate_attention(group, schedule);
+  return group.anchor.as<ir::Attention>() == nullptr ? generate_matmul(group, schedule)
+                                                     : generate_attention(group, schedule);
 }
 
 }  // namespace
@@ -49,6 +49,9 @@ Generator make_generator(const std::string& architecture, bool portable) {
   if (tuned && enabled("fused-matmul")) {
     capabilities.fuses_matmul = can_fuse_matmul;
     capabilities.matmul_splits = choose_splits;
+  }
+  if (tuned && enabled("fused-convolution")) {
+    capabilities.fuses_convolution = can_fuse_convolution;
   }
   if (enabled("fused-attention")) {
     capabilities.fuses_attention = can_fuse_attention;

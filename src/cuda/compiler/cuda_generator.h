@@ -19,6 +19,8 @@ GeneratedStep generate_loop(const Group& group, const Schedule& schedule);
 GeneratedStep generate_row_operation(const Group& group, const Schedule& schedule);
 
 bool can_fuse_matmul(const ir::Value& matmul);
+bool can_fuse_convolution(const ir::Value& convolution);
+/// For either of those.
 GeneratedStep generate_matmul(const Group& group, const Schedule& schedule);
 
 bool can_fuse_attention(const ir::Value& attention);

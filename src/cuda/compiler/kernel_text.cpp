@@ -100,14 +100,17 @@ GeneratedStep assemble(const KernelFrame& frame, const BodyPrinter& printer) {
   }
   parameters.erase(parameters.rfind(','));
 
+  const std::string cluster =
+      frame.cluster_blocks > 1 ? fmt::format("__cluster_dims__({}, 1, 1) ", frame.cluster_blocks) : "";
+
   GeneratedStep result;
   result.source.kernel.kind = frame.kind;
   result.source.kernel.threads = frame.threads;
   result.source.kernel.shared_bytes = frame.shared_bytes;
   result.source.text = fmt::format(
       "#include \"cuda/kernels/{}\"\nusing Index = {};\n{}"
-      "extern \"C\" __global__ void __launch_bounds__({}, {}) KERNEL({}) {{\n{}Status status{{}};\n{}}}\n",
-      frame.header, printer.fits_int32() ? "Int32" : "Int64", frame.definitions, frame.threads,
+      "extern \"C\" __global__ void {}__launch_bounds__({}, {}) KERNEL({}) {{\n{}Status status{{}};\n{}}}\n",
+      frame.header, printer.fits_int32() ? "Int32" : "Int64", frame.definitions, cluster, frame.threads,
       frame.blocks_at_once, parameters, sizes, frame.statements);
   result.step.arguments = frame.arguments;
   std::ranges::copy(printer.arguments(), std::back_inserter(result.step.arguments));

@@ -61,6 +61,7 @@ struct KernelFrame {
   int threads = 0;
   int blocks_at_once = 1;  ///< How many must fit on a multiprocessor, which bounds their registers.
   int shared_bytes = 0;
+  int cluster_blocks = 1;  ///< It must divide `blocks`.
 };
 
 /// Call it once everything has been printed, since that decides the parameters and the width of indices.

@@ -1,19 +1,15 @@
-// Instantiates src/cuda/kernels/matmul_sm90.cuh, with the group's elementwise ops as its epilogue.
+// Instantiates src/cuda/kernels/matmul_sm90.cuh for a matmul or a convolution.
+#include <algorithm>
+
 #include "base/error.h"
 #include "cuda/compiler/cuda_generator.h"
 #include "cuda/compiler/kernel_text.h"
-#include "cuda/compiler/matmul_tiles.h"
-#include "ir/index_analysis.h"
+#include "cuda/compiler/matmul_epilogue.h"
+#include "cuda/compiler/matmul_few_rows.h"
+#include "cuda/compiler/matmul_prefetch.h"
 
 namespace castiron::cuda {
 namespace {
-
-constexpr int kBatch = 0;
-constexpr int kRow = 1;
-constexpr int kMostLanes = 8;
-constexpr int kWarpgroupThreads = 128;
-constexpr int kWarpgroupRows = 64;
-constexpr int kProducerThreads = 64;
 
 // Inline PTX cannot take an array, so each width of wgmma needs its own operand list.
 std::string wgmma(DType dtype, int columns) {
@@ -31,51 +27,121 @@ std::string wgmma(DType dtype, int columns) {
       count + 2, columns, dtype == DType::Float16 ? "f16" : "bf16", registers, count, count + 1, operands);
 }
 
-struct Operand {
-  TensorMap map;
-  std::string config;
-};
-
-Operand describe_operand(View view, int tile_rows, int stages) {
-  const bool has_batch = view.strides[0] != 0;
-  if (!has_batch) {
+// A matrix that the whole batch shares is a batch of one.
+View distinct_matrices(View view) {
+  if (view.strides[0] == 0) {
     view.shape[0] = 1;
   }
-  return {{view, {1, tile_rows, kTileDepth}},
-          fmt::format("OperandConfig<{}, {}, {}>", stages, view.buffer.space == Space::Weight, has_batch)};
+  return view;
 }
 
-Body lower_epilogue(const Group& group, const Schedule& schedule, int lanes) {
-  const Shape& shape = group.anchor.shape();
-  const Shape at{Expr::variable(kBatch, shape[0]), Expr::variable(kRow, shape[1]),
-                 lane_column(shape[2], lanes)};
-  const std::optional<Shape> coordinates =
-      ir::invert_position(group.anchor_position, group.value.shape(), flatten(at, shape));
-  if (!coordinates) {
-    internal_error("an epilogue does not map one-to-one onto its matmul");
+int as_int(const Expr& constant) {
+  return static_cast<int>(constant.offset());
+}
+
+TensorMap map_of_a(const ir::Value& product, const Schedule& schedule, const MatmulTiling& tiling) {
+  const View view = schedule.view_of(product.input(0));
+  const int rows = tiling.rows() / tiling.a_sharers;
+  const auto* convolution = product.as<ir::Convolution>();
+  if (convolution == nullptr) {
+    return {distinct_matrices(view), {1, rows, kTileDepth}};
   }
-  return lower_group(group, schedule, {*coordinates});
+  TensorMap map{view, {rows, kTileDepth}};
+  for (const int axis : {0, 1}) {
+    const ir::Window& window = convolution->windows[axis];
+    const Expr reach = (product.input(1).size(1 + axis) - 1) * window.dilation;
+    map.windows.push_back(
+        {-as_int(window.pad_before), as_int(window.pad_after - reach), as_int(window.stride)});
+  }
+  return map;
 }
 
-constexpr std::string_view kConfig = R"(struct Config {{
-static constexpr int kTileRows = {rows};
-static constexpr int kTileColumns = {columns};
-using A = {a};
-using B = {b};
-static constexpr int kLanes = {lanes};
-static constexpr bool kTradesRegisters = {trades};
-static __forceinline__ void multiply(float (&sums)[kTileColumns / 2], UInt64 a, UInt64 b, int accumulate) {{
-{wgmma}
-}}
-}};
-)";
+// wgmma gives thread t the columns 8 p + 2 t + e, for each pair p and each e of 0 and 1. So that these are
+// its chunk, that row of the tile has to be row lanes * t + 2 p + e of b.
+TensorMap map_of_b(const ir::Value& product, const Schedule& schedule, const MatmulTiling& tiling,
+                   int parts) {
+  View view = distinct_matrices(schedule.view_of(matrices_of_b(product)));
+  if (tiling.lanes <= 2) {
+    return {view, {1, tiling.columns / parts, kTileDepth}};
+  }
+  const int pairs = tiling.lanes / 2;
+  const Expr row = view.strides[1];
+  view.shape = {view.shape[0], pairs, floor_div(view.shape[1], tiling.lanes), 2, view.shape[2]};
+  view.strides = {view.strides[0], 2 * row, tiling.lanes * row, row, 1};
+  return {view, {1, pairs, 4, 2, kTileDepth}};
+}
 
-constexpr std::string_view kStatements = R"(const auto epilogue = [=](Index batch, Index row, Index chunk) {{
-{loads}return [=](const float* sums, bool is_inside) {{
-{store}}};
-}};
-matmul<Config>(map_a, map_b, {{int({batch}), int({m}), int({n}), int({k})}}, epilogue);
-)";
+std::string operand_config(const TensorMap& map, int stages, int sharers) {
+  return fmt::format("OperandConfig<{}, {}, {}, {}>", stages, map.view.buffer.space == Space::Weight,
+                     map.view.shape[0] != 1, sharers);
+}
+
+std::string window_config(const ir::Value& product) {
+  const auto* convolution = product.as<ir::Convolution>();
+  if (convolution == nullptr) {
+    return "NoWindow";
+  }
+  const auto axis_config = [&](int axis) {
+    const ir::Window& window = convolution->windows[axis];
+    return fmt::format("WindowAxis<{}, {}, {}, {}>", as_int(product.input(1).size(1 + axis)),
+                       as_int(window.stride), as_int(window.dilation), as_int(window.pad_before));
+  };
+  return fmt::format("ConvolutionWindow<{}, {}>", axis_config(0), axis_config(1));
+}
+
+std::string config(const ir::Value& product, const MatmulShape& shape, const MatmulTiling& tiling,
+                   const TensorMap& a, const TensorMap& b) {
+  std::string text =
+      fmt::format("struct Config {{\nusing A = {};\nusing B = {};\nusing Window = {};\n",
+                  operand_config(a, tiling.a_stages, tiling.a_sharers),
+                  operand_config(b, tiling.b_stages, tiling.b_sharers), window_config(product));
+  const auto define = [&](std::string_view name, auto value) {
+    text += fmt::format("static constexpr auto {} = {};\n", name, value);
+  };
+  define("kWarpgroups", tiling.warpgroups);
+  define("kSlabs", tiling.slabs);
+  define("kTakesTurns", tiling.takes_turns);
+  define("kTileRows", tiling.rows());
+  define("kTileColumns", tiling.columns);
+  define("kConsumerRegisters", tiling.consumer_registers);
+  define("kProducerRegisters", tiling.producer_registers());
+  define("kDepth", step_depth(range_of(shape.k).upper));
+  define("kParts", shape.parts);
+  define("kLanes", tiling.lanes);
+  define("kWholeRows", provably_divisible(shape.m, tiling.cluster_rows()));
+  define("kWholeColumns", provably_divisible(shape.n * shape.parts, tiling.cluster_columns()));
+  define("kStripsAhead", tiling.strips_ahead);
+  define("kStripsGained", tiling.strips_gained);
+  return text +
+         fmt::format(
+             "static __forceinline__ void multiply(float (&sums)[kTileColumns / 2], UInt64 a, UInt64 b, "
+             "int accumulate) {{\n{}\n}}\n}};\n",
+             wgmma(product.input(0).dtype(), tiling.columns));
+}
+
+std::string print_sizes(const ir::Value& product, const MatmulShape& shape, BodyPrinter& printer) {
+  Shape sizes{shape.batch, shape.m, shape.n, shape.k};
+  if (product.as<ir::Convolution>() != nullptr) {
+    sizes.insert(sizes.end(), {product.size(1), product.size(2)});
+  }
+  std::string text;
+  for (const Expr& size : sizes) {
+    text += fmt::format("{}int({})", text.empty() ? "" : ", ", printer.index(size));
+  }
+  return text;
+}
+
+// What an im2col tensor map can describe.
+bool fits_tensor_map(const ir::Window& window, const Expr& taps) {
+  constexpr int kMostStride = 8;
+  constexpr int kMostOffset = 127;
+  const auto is_at_most = [](const Expr& value, int most) {
+    return value.constant() && value.offset() >= 0 && value.offset() <= most;
+  };
+  return window.input_dilation == 1 && is_at_most(window.stride, kMostStride) &&
+         is_at_most(window.pad_before, kMostOffset) && is_at_most(window.pad_after, kMostOffset) &&
+         window.dilation.constant() && is_at_most((taps - 1) * window.dilation, kMostOffset);
+}
 
 }  // namespace
 
@@ -84,41 +150,58 @@ bool can_fuse_matmul(const ir::Value& matmul) {
   return is_half(a.dtype()) && provably_divisible(a.size(2) * size_of(a.dtype()), kTensorAlignment);
 }
 
-GeneratedStep generate_matmul(const Group& group, const Schedule& schedule) {
-  const ir::Value& matmul = group.anchor;
-  const MatmulTiling tiling = choose_tiling(problem_of(matmul, schedule.typical_sizes));
-  const Operand a = describe_operand(schedule.view_of(matmul.input(0)), tiling.rows, tiling.a_stages);
-  const Operand b = describe_operand(schedule.view_of(matmul.input(1)), tiling.columns, tiling.b_stages);
-  const int lanes = lanes_for(matmul.size(2), kMostLanes);
-  const Body body = lower_epilogue(group, schedule, lanes);
-  BodyPrinter printer(body, {"batch", "row", "chunk", "lane"});
+bool can_fuse_convolution(const ir::Value& convolution) {
+  const auto& [windows, groups] = *convolution.as<ir::Convolution>();
+  const ir::Value& weight = convolution.input(1);
+  if (!is_half(convolution.dtype()) || groups != 1 || windows.size() > 2 || !is_static(weight.shape())) {
+    return false;
+  }
+  bool is_pointwise = true;
+  bool overlaps = false;
+  for (int axis = 0; axis < std::ssize(windows); ++axis) {
+    const Expr& taps = weight.size(1 + axis);
+    if (!fits_tensor_map(windows[axis], taps)) {
+      return false;
+    }
+    is_pointwise = is_pointwise && taps == 1 && windows[axis] == ir::Window{};
+    overlaps = overlaps || taps.offset() > windows[axis].stride.offset();
+  }
+  // A plain matmul reads the first in place. Thin patches would waste most of each tile, and unfolding them
+  // costs only one copy.
+  return !is_pointwise && (overlaps || weight.size(-1).offset() >= kTileDepth / 2);
+}
 
-  // Registers are traded by whole warpgroups.
-  const int consumers = tiling.rows / kWarpgroupRows;
-  const bool trades_registers = consumers > 1;
-  const Expr tiles =
-      matmul.size(0) * ceil_div(matmul.size(1), tiling.rows) * ceil_div(matmul.size(2), tiling.columns);
+GeneratedStep generate_matmul(const Group& group, const Schedule& schedule) {
+  const ir::Value& product = group.anchor;
+  if (has_few_rows(product, schedule.typical_sizes)) {
+    return generate_few_rows(group, schedule);
+  }
+  const MatmulShape shape = shape_of(product, group.pairs_columns);
+  const MatmulTiling tiling =
+      choose_tiling(problem_of(shape, schedule.typical_sizes, cost_of_epilogue(group, schedule)));
+  const TensorMap a = map_of_a(product, schedule, tiling);
+  const TensorMap b = map_of_b(product, schedule, tiling, shape.parts);
+  const Body body = lower_epilogue(group, schedule, tiling.lanes);
+  BodyPrinter printer(body, epilogue_variables());
 
   KernelFrame frame;
-  frame.kind = "matmul";
+  frame.kind = product.as<ir::Matmul>() != nullptr ? "matmul" : "convolution";
   frame.header = "matmul_sm90.cuh";
-  frame.definitions = fmt::format(kConfig, fmt::arg("rows", tiling.rows), fmt::arg("columns", tiling.columns),
-                                  fmt::arg("a", a.config), fmt::arg("b", b.config), fmt::arg("lanes", lanes),
-                                  fmt::arg("trades", trades_registers),
-                                  fmt::arg("wgmma", wgmma(matmul.input(0).dtype(), tiling.columns)));
+  frame.definitions = config(product, shape, tiling, a, b);
   frame.parameters = "const __grid_constant__ TensorMap map_a, const __grid_constant__ TensorMap map_b, ";
-  frame.arguments = {a.map, b.map};
+  frame.arguments = {a, b};
+  const std::string later_weights = add_later_weights(frame, group, schedule);
+  frame.statements = print_epilogue(printer, tiling.lanes);
+  frame.statements += fmt::format("matmul<Config>(map_a, map_b, {{{}}}, {}, epilogue);\n",
+                                  print_sizes(product, shape, printer), later_weights);
 
-  ChunkPrinter chunk(printer, lanes);
-  const std::string loads = chunk.outside_lanes(body.result);
-  frame.statements = fmt::format(
-      kStatements, fmt::arg("loads", loads), fmt::arg("store", chunk.store("is_inside")),
-      fmt::arg("batch", printer.index(matmul.size(0))), fmt::arg("m", printer.index(matmul.size(1))),
-      fmt::arg("n", printer.index(matmul.size(2))), fmt::arg("k", printer.index(matmul.input(0).size(2))));
-
-  frame.blocks_at_once = tiling.shares_multiprocessor ? 2 : 1;
-  frame.blocks = min(tiles, kMultiprocessors * frame.blocks_at_once);
-  frame.threads = consumers * kWarpgroupThreads + (trades_registers ? kWarpgroupThreads : kProducerThreads);
+  const Expr clusters = shape.batch * ceil_div(shape.m, tiling.cluster_rows()) *
+                        ceil_div(shape.n * shape.parts, tiling.cluster_columns());
+  frame.cluster_blocks = tiling.cluster_blocks();
+  frame.blocks_at_once = tiling.blocks_at_once();
+  frame.blocks =
+      min(clusters, kMultiprocessors * frame.blocks_at_once / frame.cluster_blocks) * frame.cluster_blocks;
+  frame.threads = tiling.threads();
   frame.shared_bytes = tiling.shared_bytes();
   return assemble(frame, printer);
 }

@@ -2,101 +2,138 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
+#include "base/error.h"
+#include "base/switches.h"
 #include "cuda/compiler/cuda_generator.h"
+#include "cuda/compiler/matmul_few_rows.h"
 
 namespace castiron::cuda {
 namespace {
 
-constexpr int kTileRowBytes = kTileDepth * 2;
-constexpr int kStageBarrierBytes = 16;
-constexpr int kWholeSharedBytes = 227 * 1024;
-constexpr int kHalfSharedBytes = 113 * 1024;
-constexpr int kMostStages = 32;  // A warp initialises a queue's barriers, one stage a lane.
-constexpr int kFewestSharedStages = 4;
-
-// An H100's rates, for each multiprocessor and clock.
+// An H100's rates, fitted to timelines of whole models. These are for each multiprocessor,
 constexpr double kMultiplyAddsPerClock = 2048;
 constexpr double kSharedBytesPerClock = 128;
-constexpr double kLoadBytesPerClock = 46;
-constexpr double kStoreBytesPerClock = 16;
-constexpr double kKernelClocks = 3000;
+constexpr double kLoadBytesPerClock = 54;
+constexpr double kStoreBytesPerClock = 18;
+constexpr double kInstructionsPerClock = 128;
+// and these for all together.
+constexpr double kCacheBytesPerClock = 5200;
 
-constexpr std::array kColumnChoices{16, 32, 48, 64, 96, 128, 192, 256};
+constexpr double kKernelClocks = 2400;
+constexpr double kFewestStepClocks = 200;
+constexpr double kClusterClocks = 1200;
+constexpr double kEarlyStartClocks = 500;  // Saved where the next kernel fits beside this one.
+// Moving data takes power, which lowers the clock even where the time is hidden.
+constexpr double kHiddenShare = 0.15;
+constexpr double kLineBytes = 128;
+
 constexpr std::array kSplitChoices{2, 3, 4, 6, 8};
 
-int64_t parts_of(int64_t total, int64_t part) {
-  return (total + part - 1) / part;
+double overlapped(double first, double second) {
+  return std::max(first, second) + kHiddenShare * std::min(first, second);
 }
 
-int stage_bytes(int rows) {
-  return rows * kTileRowBytes + kStageBarrierBytes;
+// Of one tile's mainloop, were its operands there.
+double multiply_clocks(const MatmulTiling& tiling, const MatmulProblem& problem) {
+  const double rows = tiling.rows();
+  const double depth = step_depth(problem.k);
+  const double shared_bytes = rows / kSlabRows * (kSlabRows + tiling.columns) * depth * 2;
+  return static_cast<double>(problem.steps()) *
+         std::max({rows * tiling.columns * depth / kMultiplyAddsPerClock, shared_bytes / kSharedBytesPerClock,
+                   kFewestStepClocks});
 }
 
-MatmulTiling evaluate_tile(const MatmulProblem& problem, int rows, int columns) {
-  const int64_t tiles = problem.batch * parts_of(problem.m, rows) * parts_of(problem.n, columns);
-  const int64_t waves = parts_of(tiles, kMultiprocessors);
-  const int64_t steps = parts_of(problem.k, kTileDepth);
+// Of all of a multiprocessor's `tiles`. The first stages of b arrive before the kernel's time begins.
+double load_clocks(const MatmulTiling& tiling, const MatmulProblem& problem, double tiles) {
+  const double steps = tiles * static_cast<double>(problem.steps());
+  const double a_bytes = steps * tiling.rows() * kTileRowBytes;
+  const double b_bytes = std::max(steps - tiling.b_stages / 2.0, 0.0) * tiling.columns * kTileRowBytes;
+  const auto busy = static_cast<double>(std::min<int64_t>(tiling.tiles(problem), kMultiprocessors));
+  return std::max((a_bytes + b_bytes) / kLoadBytesPerClock,
+                  (a_bytes / tiling.a_sharers + b_bytes / tiling.b_sharers) * busy / kCacheBytesPerClock);
+}
 
-  MatmulTiling tiling{rows, columns};
-  const int64_t room_for_a = (kHalfSharedBytes - steps * stage_bytes(columns)) / stage_bytes(rows);
-  tiling.shares_multiprocessor = waves == 1 && rows == 64 && steps <= kMostStages &&
-                                 room_for_a >= std::min<int64_t>(steps, kFewestSharedStages);
-  if (tiling.shares_multiprocessor) {
-    tiling.a_stages = static_cast<int>(std::max<int64_t>(std::min(steps, room_for_a), 2));
-    tiling.b_stages = static_cast<int>(std::max<int64_t>(steps, 2));
-  } else {
-    const int64_t room = kWholeSharedBytes / (stage_bytes(rows) + stage_bytes(columns));
-    tiling.a_stages = tiling.b_stages = static_cast<int>(std::clamp<int64_t>(steps * waves, 2, room));
-  }
+double epilogue_clocks(const MatmulTiling& tiling, const MatmulProblem& problem) {
+  const EpilogueCost& cost = problem.epilogue;
+  const double columns = static_cast<double>(tiling.columns) / problem.parts;
+  const double narrowness = std::sqrt(std::max(kLineBytes / (columns * cost.stored_bytes), 1.0)) *
+                            std::pow(static_cast<double>(problem.most_lanes) / tiling.lanes, 0.25);
+  const double stalls = cost.row_bytes > 0 && tiling.strips_ahead == 0 ? 1.5 : 1;
+  return tiling.rows() * columns * stalls *
+         overlapped(cost.instructions / kInstructionsPerClock,
+                    (cost.stored_bytes + cost.row_bytes) * narrowness / kStoreBytesPerClock);
+}
 
-  // Each warpgroup reads its own 64 rows of a, and all of b, from shared memory.
-  const double loaded_rows = tiling.shares_multiprocessor ? rows : rows + columns;
-  const double step_clocks = std::max({rows * columns * kTileDepth / kMultiplyAddsPerClock,
-                                       rows / 64.0 * (64 + columns) * kTileRowBytes / kSharedBytesPerClock,
-                                       loaded_rows * kTileRowBytes / kLoadBytesPerClock});
-  const double store_clocks = rows * columns * problem.result_bytes / kStoreBytesPerClock;
-  tiling.clocks = static_cast<double>(waves) * (static_cast<double>(steps) * step_clocks + store_clocks);
-  return tiling;
+double clocks_of(const MatmulTiling& tiling, const MatmulProblem& problem) {
+  const double tiles = std::ceil(static_cast<double>(tiling.tiles(problem)) / kMultiprocessors);
+  const double multiply = multiply_clocks(tiling, problem);
+  const double epilogue = epilogue_clocks(tiling, problem);
+  const double later_tile = tiling.takes_turns ? overlapped(multiply, epilogue) : multiply + epilogue;
+  const double until_last_epilogue =
+      overlapped(multiply + (tiles - 1) * later_tile, load_clocks(tiling, problem, tiles));
+
+  // One warpgroup alone has too few warps to keep the multiprocessor busy.
+  constexpr double kAloneFactor = 1.4;
+  const bool finishes_alone = tiling.takes_turns || tiling.warpgroups == 1;
+  const bool starts_next_early = tiling.shares_multiprocessor && tiles == 1 && tiling.warpgroups == 1;
+  const double crowding = tiling.shares_multiprocessor && !starts_next_early ? 1.1 : 1;
+  return kKernelClocks + crowding * until_last_epilogue + epilogue * (finishes_alone ? kAloneFactor : 1) +
+         (tiling.cluster_blocks() > 1 ? kClusterClocks : 0) - (starts_next_early ? kEarlyStartClocks : 0);
+}
+
+std::string name_of(const MatmulProblem& problem) {
+  return fmt::format("{}x{}x{}", problem.m, problem.n * problem.parts, problem.k * problem.taps);
+}
+
+// Whether CASTIRON_MATMUL asks for `choice`, for this problem or for all.
+bool is_forced(const MatmulProblem& problem, std::string_view choice) {
+  static constexpr const char* kVariable = "CASTIRON_MATMUL";
+  return lists(kVariable, choice) || lists(kVariable, fmt::format("{}={}", name_of(problem), choice));
+}
+
+MatmulTiling fastest_tiling(const MatmulProblem& problem) {
+  return std::ranges::min(possible_tilings(problem), {},
+                          [&](const MatmulTiling& tiling) { return clocks_of(tiling, problem); });
 }
 
 }  // namespace
 
-int MatmulTiling::shared_bytes() const {
-  return a_stages * stage_bytes(rows) + b_stages * stage_bytes(columns);
-}
-
-MatmulProblem problem_of(const ir::Value& matmul, std::span<const int64_t> sizes) {
-  const auto size = [&](const Expr& expr) { return std::max<int64_t>(evaluate(expr, sizes), 1); };
-  return {size(matmul.size(0)), size(matmul.size(1)), size(matmul.size(2)), size(matmul.input(0).size(2)),
-          size_of(matmul.dtype())};
-}
-
 MatmulTiling choose_tiling(const MatmulProblem& problem) {
-  MatmulTiling best;
-  for (const int rows : {64, 128}) {
-    for (const int columns : kColumnChoices) {
-      const MatmulTiling candidate = evaluate_tile(problem, rows, columns);
-      if (best.rows == 0 || candidate.clocks < best.clocks) {
-        best = candidate;
-      }
-    }
+  const std::vector<MatmulTiling> possible = possible_tilings(problem);
+  const auto forced = std::ranges::find_if(
+      possible, [&](const MatmulTiling& tiling) { return is_forced(problem, tiling.name()); });
+  const MatmulTiling tiling = forced != possible.end() ? *forced : fastest_tiling(problem);
+  if (debugging("tiles")) {
+    fmt::print(stderr, "castiron: {} of {}={}, {:.0f} clocks\n", problem.batch, name_of(problem),
+               tiling.name(), clocks_of(tiling, problem));
   }
-  return best;
+  return tiling;
 }
 
 int choose_splits(const ir::Value& matmul, std::span<const int64_t> sizes, bool summed_for_free) {
-  const MatmulProblem whole = problem_of(matmul, sizes);
+  const MatmulProblem whole = problem_of(shape_of(matmul, /*pairs_columns=*/false), sizes);
+  if (has_few_rows(matmul, sizes) || is_forced(whole, "split1")) {
+    return 1;
+  }
   int best_splits = 1;
-  double best_clocks = choose_tiling(whole).clocks;
+  double best_clocks = clocks_of(fastest_tiling(whole), whole);
   for (const int splits : kSplitChoices) {
     if (!provably_divisible(matmul.input(0).size(2), splits * kTileDepth)) {
       continue;
     }
-    const MatmulProblem parts{splits, whole.m, whole.n, whole.k / splits, size_of(DType::Float32)};
-    const auto partial_bytes = static_cast<double>(splits * parts.m * parts.n * parts.result_bytes);
-    const double clocks = choose_tiling(parts).clocks +
-                          partial_bytes / (kMultiprocessors * kLoadBytesPerClock) +
+    if (is_forced(whole, fmt::format("split{}", splits))) {
+      return splits;
+    }
+    MatmulProblem parts = whole;
+    parts.batch = splits;
+    parts.k = whole.k / splits;
+    parts.epilogue.stored_bytes = size_of(DType::Float32);
+    parts.most_lanes = std::min(parts.most_lanes, kTensorAlignment / parts.epilogue.stored_bytes);
+    const auto partial_bytes = static_cast<double>(splits * parts.m * parts.n * parts.epilogue.stored_bytes);
+    const double clocks = clocks_of(fastest_tiling(parts), parts) +
+                          partial_bytes / (kMultiprocessors * kStoreBytesPerClock) +
                           (summed_for_free ? 0 : kKernelClocks);
     if (clocks < best_clocks) {
       best_splits = splits;

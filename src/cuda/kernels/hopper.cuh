@@ -20,6 +20,18 @@ struct Barrier {
 
   void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
 
+  /// Arrives at this barrier's counterpart in a block of the cluster.
+  void arrive_in_block(int rank) const {
+    asm volatile(
+        "{\n"
+        ".reg .b32 remote;\n"
+        "mapa.shared::cluster.u32 remote, %0, %1;\n"
+        "mbarrier.arrive.shared::cluster.b64 _, [remote];\n"
+        "}" ::"r"(address),
+        "r"(rank)
+        : "memory");
+  }
+
   void arrive_and_expect(int bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
@@ -42,6 +54,26 @@ struct Barrier {
 inline void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
 }
+
+/// True in one lane of the warp. Unlike a test of the lane, this lets the compiler use uniform registers.
+inline bool is_elected() {
+  int elected = 0;
+  asm volatile("{\n.reg .pred chosen;\nelect.sync _|chosen, 0xffffffff;\nselp.b32 %0, 1, 0, chosen;\n}"
+               : "=r"(elected));
+  return elected != 0;
+}
+
+inline void synchronize_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
+}
+
+/// Lets two warpgroups take turns, through named barriers 1 and 2.
+struct Turns {
+  int warpgroup;
+
+  void wait() const { asm volatile("bar.sync %0, 256;" ::"r"(1 + warpgroup) : "memory"); }
+  void pass() const { asm volatile("bar.arrive %0, 256;" ::"r"(2 - warpgroup) : "memory"); }
+};
 
 inline void prefetch(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
@@ -124,6 +156,11 @@ struct TileQueue {
     }
   }
 
+  void skip(int count) {
+    parity ^= natural_div(stage + count, kStages) & 1;
+    stage = natural_mod(stage + count, kStages);
+  }
+
   /// Called by a whole warp.
   void initialize(int consumer_warps) const {
     const TileQueue own{tiles, barriers, static_cast<int>(threadIdx.x % kWarpSize)};
@@ -134,9 +171,14 @@ struct TileQueue {
     }
   }
 
-  void push(const TensorMap& map, int x, int y, int z) {
+  /// Waits for the stage to be free, and has it expect a whole tile.
+  void claim() const {
     emptied().wait(parity ^ 1);
     filled().arrive_and_expect(kTileBytes);
+  }
+
+  void push(const TensorMap& map, int x, int y, int z) {
+    claim();
     copy_box(tile(), map, x, y, z, filled());
     advance();
   }

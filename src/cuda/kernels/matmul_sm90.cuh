@@ -1,202 +1,133 @@
 // Persistent, warp-specialised matmul: sums[batch, m, n] = a[batch, m, :] . b[batch, n, :], then an epilogue.
+// With a window, a's rows are the windows of images, and this is a convolution.
 //
 // Each operand has its own queue and its own producer warp. So the producer of a weight does not wait for the
 // previous kernel, and at small sizes the weights have all arrived by the time that the activations exist.
 //
 // A Config has:
-//   kTileRows (64 for each consumer warpgroup), kTileColumns (a multiple of 16)
-//   A and B, each an OperandConfig
+//   kWarpgroups: the consumers, each of which multiplies kSlabs times 64 rows by kTileColumns
+//   kTakesTurns: two consumers have a tile each, and one multiplies while the other runs its epilogue;
+//     otherwise they share each tile of kTileRows
+//   kConsumerRegisters, kProducerRegisters: what each has once they have traded, or 0 if they do not
+//   A and B, each an OperandConfig; Window, a ConvolutionWindow or NoWindow
+//   kDepth: how much of a tile's 64 elements of k can be other than zero, as a multiple of 16
+//   kParts: 2 if the epilogue pairs each column in b's first half with one in its second, and otherwise 1
 //   kLanes: the epilogue takes this many neighbouring columns at once; it divides both 8 and n
-//   kTradesRegisters: the producers hand their registers to the consumers
+//   kWholeRows, kWholeColumns: no tile overhangs the result that way
+//   kStripsAhead, kStripsGained: how far ahead the epilogue loads at first, and how much more at each strip
 //   multiply(sums, a, b, accumulate): one wgmma, 16 deep
 #pragma once
 
-#include "cuda/kernels/hopper.cuh"
+#include "cuda/kernels/matmul_epilogue.cuh"
+#include "cuda/kernels/matmul_math.cuh"
+#include "cuda/kernels/matmul_operands.cuh"
+#include "cuda/kernels/matmul_prefetch.cuh"
 
-template <int kStageCount, bool kWeight, bool kBatched>
-struct OperandConfig {
-  static constexpr int kStages = kStageCount;
-  static constexpr bool kIsWeight = kWeight;
-  static constexpr bool kHasBatch = kBatched;
-};
+constexpr int kWarpsInGroup = kWarpgroupSize / kWarpSize;
 
-struct MatmulSizes {
-  int batch;
-  int m;
-  int n;
-  int k;
-};
-
-constexpr int kMatmulDepth = kTileRowBytes / 2;  // Elements of k in one tile.
-constexpr int kWgmmaRows = 64;
-constexpr int kWgmmaDepthBytes = 32;
-
-template <class Config>
-struct MatmulTiles {
-  struct Tile {
-    int batch;
-    int row;
-    int column;
-  };
-
-  MatmulSizes sizes;
-
-  int down() const { return (sizes.m + Config::kTileRows - 1) / Config::kTileRows; }
-  int across() const { return (sizes.n + Config::kTileColumns - 1) / Config::kTileColumns; }
-  int count() const { return sizes.batch * down() * across(); }
-  int steps() const { return (sizes.k + kMatmulDepth - 1) / kMatmulDepth; }
-
-  /// Tiles run down a band and then across it, so that those in flight share their operands in L2.
-  Tile at(int number) const {
-    constexpr int kBandTiles = 8;
-    const int in_matrix = natural_mod(number, down() * across());
-    const int band_start = natural_div(in_matrix, kBandTiles * across()) * kBandTiles;
-    const int in_band = in_matrix - band_start * across();
-    const int band_tiles = op::minimum(down() - band_start, kBandTiles);
-    return {natural_div(number, down() * across()),
-            (band_start + natural_mod(in_band, band_tiles)) * Config::kTileRows,
-            natural_div(in_band, band_tiles) * Config::kTileColumns};
-  }
-};
-
-template <class Operand, bool kIsLeft, class Queue, class Tiles>
-__forceinline__ void produce(Queue queue, const TensorMap& map, const Tiles& tiles) {
-  auto tile = tiles.at(blockIdx.x);
-  if constexpr (!Operand::kIsWeight) {
-    wait_for_previous_kernel();
-  }
-  for (int number = blockIdx.x; number < tiles.count(); number += gridDim.x, tile = tiles.at(number)) {
-#pragma unroll 1
-    for (int step = 0; step < tiles.steps(); ++step) {
-      queue.push(map, step * kMatmulDepth, kIsLeft ? tile.row : tile.column,
-                 Operand::kHasBatch ? tile.batch : 0);
+/// Called by each consumer warp, once it has read a stage.
+template <class Operand>
+void release(Barrier emptied) {
+  const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
+  if (lane < Operand::kSharers) {
+    if constexpr (Operand::kSharers == 1) {
+      emptied.arrive();
+    } else {
+      emptied.arrive_in_block(lane);
     }
   }
 }
 
+template <class Config>
+__forceinline__ void multiply_step(TileSums<Config>& sums, UInt32 a, UInt32 b, bool is_first) {
+  constexpr int kWgmmaDepth = 16;
+  // A descriptor counts in 16 bytes.
+  constexpr int kElementsInUnit = 8;
+  constexpr int kSlabUnits = kSlabRows * kTileRowBytes / 16;
+  begin_wgmma();
+#pragma unroll
+  for (int k = 0; k < Config::kDepth; k += kWgmmaDepth) {
+#pragma unroll
+    for (int slab = 0; slab < Config::kSlabs; ++slab) {
+      Config::multiply(sums[slab], tile_descriptor(a) + slab * kSlabUnits + k / kElementsInUnit,
+                       tile_descriptor(b) + k / kElementsInUnit, !is_first || k > 0);
+    }
+  }
+  commit_wgmma();
+}
+
 /// The mainloop. A pair of tiles is released once the wgmma after theirs has been issued.
-template <class Config, class QueueA, class QueueB>
-__forceinline__ void multiply_tiles(float (&sums)[Config::kTileColumns / 2], QueueA& a, QueueB& b,
-                                    int steps) {
-  const UInt32 own_rows = threadIdx.x / kWarpgroupSize * kWgmmaRows * kTileRowBytes;
+template <class Config, class QueueA, class QueueB, class AllIssued>
+__forceinline__ void multiply_tiles(TileSums<Config>& sums, QueueA& a, QueueB& b, int own_row, int steps,
+                                    const AllIssued& all_issued) {
   Barrier used_a = a.emptied();
   Barrier used_b = b.emptied();
-  const auto release = [&] {
-    if (threadIdx.x % kWarpSize == 0) {
-      used_a.arrive();
-      used_b.arrive();
-    }
+  const auto release_used = [&] {
+    release<typename Config::A>(used_a);
+    release<typename Config::B>(used_b);
   };
 
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
     b.filled().wait(b.parity);
     a.filled().wait(a.parity);
-    begin_wgmma();
-#pragma unroll
-    for (int offset = 0; offset < kTileRowBytes; offset += kWgmmaDepthBytes) {
-      Config::multiply(sums, tile_descriptor(a.tile() + own_rows) + offset / 16,
-                       tile_descriptor(b.tile()) + offset / 16, step > 0 || offset > 0);
-    }
-    commit_wgmma();
+    multiply_step<Config>(sums, a.tile() + own_row * kTileRowBytes, b.tile(), step == 0);
     wait_for_wgmma<1>();
     if (step > 0) {
-      release();
+      release_used();
     }
     used_a = a.emptied();
     used_b = b.emptied();
     a.advance();
     b.advance();
   }
+  all_issued();
   wait_for_wgmma<0>();
-  hold_registers(sums);
-  release();
-}
-
-/// In a strip of 16 columns, each of four neighbouring threads holds two columns of four runs of eight: two
-/// runs in each of two rows. This trades them so that each thread holds one whole run, and can store 16
-/// bytes.
-__forceinline__ void gather_run(float* values) {
 #pragma unroll
-  for (int bit = 1; bit <= 2; bit *= 2) {
-    const bool is_upper = (threadIdx.x & bit) != 0;
-#pragma unroll
-    for (int low = 0; low < 8; ++low) {
-      const int high = low | (2 * bit);
-      if (low != high) {
-        const float received = exchange_with_lane_xor(is_upper ? values[low] : values[high], bit);
-        values[low] = is_upper ? received : values[low];
-        values[high] = is_upper ? values[high] : received;
-      }
-    }
+  for (auto& slab : sums) {
+    hold_registers(slab);
   }
-}
-
-/// Issues the loads of the epilogue's pieces kFirst up to kEnd, and returns what finishes them, given the
-/// sums. `epilogue(batch, row, chunk)` does the same for one piece of kLanes columns.
-template <class Config, int kFirst, int kEnd, class Tile, class Epilogue>
-__forceinline__ auto begin_pieces(const Tile& tile, const MatmulSizes& sizes, const Epilogue& epilogue) {
-  if constexpr (kFirst == kEnd) {
-    return [](float*) {};
-  } else {
-    constexpr int kValue = kFirst * Config::kLanes;
-    const int lane = threadIdx.x % kWarpSize;
-    const int row = tile.row + threadIdx.x / kWarpSize * 16 + lane / 4 + lane % 2 * 8;
-    const int column = tile.column + kValue / 8 * 16 + lane / 2 % 2 * 8 + kValue % 8;
-    const bool is_inside = row < sizes.m && column < sizes.n;
-    const auto finish = epilogue(tile.batch, op::minimum(row, sizes.m - 1),
-                                 natural_div(op::minimum(column, sizes.n - 1), Config::kLanes));
-    const auto finish_rest = begin_pieces<Config, kFirst + 1, kEnd>(tile, sizes, epilogue);
-    return [=](float* sums) {
-      if constexpr (kValue % 8 == 0) {
-        gather_run(sums + kValue);
-      }
-      finish(sums + kValue, is_inside);
-      finish_rest(sums);
-    };
-  }
-}
-
-/// Enough pieces at a time to hide the latency of their loads, and few enough to stay in registers.
-constexpr int kPiecesAtOnce = 4;
-
-template <class Config, int kFirst, class Tile, class Epilogue>
-__forceinline__ void finish_from(float* sums, const Tile& tile, const MatmulSizes& sizes,
-                                 const Epilogue& epilogue) {
-  constexpr int kPieces = Config::kTileColumns / 2 / Config::kLanes;
-  if constexpr (kFirst < kPieces) {
-    constexpr int kEnd = kFirst + kPiecesAtOnce < kPieces ? kFirst + kPiecesAtOnce : kPieces;
-    begin_pieces<Config, kFirst, kEnd>(tile, sizes, epilogue)(sums);
-    finish_from<Config, kEnd>(sums, tile, sizes, epilogue);
-  }
+  release_used();
 }
 
 template <class Config, class QueueA, class QueueB, class Epilogue>
-__forceinline__ void consume(QueueA a, QueueB b, const MatmulTiles<Config>& tiles, const Epilogue& epilogue) {
-  // The first pieces load during the mainloop.
-  constexpr int kPieces = Config::kTileColumns / 2 / Config::kLanes;
-  constexpr int kEarlyPieces = kPieces < kPiecesAtOnce ? kPieces : kPiecesAtOnce;
+__forceinline__ void consume(QueueA a, QueueB b, int warp, const MatmulTiles<Config>& tiles,
+                             const Epilogue& epilogue) {
+  const int warpgroup = natural_div(warp, kWarpsInGroup);
+  const int own_row = Config::kTakesTurns ? 0 : warpgroup * Config::kSlabs * kSlabRows;
+  const int first = tiles.first() + (Config::kTakesTurns ? warpgroup * tiles.stride() : 0);
+  const int stride = tiles.stride() * (Config::kTakesTurns ? 2 : 1);
+  const Turns turns{warpgroup};
 
+  MatmulTile tile = tiles.at(first);
   wait_for_previous_kernel();
-  for (int number = blockIdx.x; number < tiles.count(); number += gridDim.x) {
-    const auto tile = tiles.at(number);
-    const auto finish_early_pieces = begin_pieces<Config, 0, kEarlyPieces>(tile, tiles.sizes, epilogue);
-    float sums[Config::kTileColumns / 2];
-    multiply_tiles<Config>(sums, a, b, tiles.steps());
-    finish_early_pieces(sums);
-    finish_from<Config, kEarlyPieces>(sums, tile, tiles.sizes, epilogue);
+  for (int number = first; number < tiles.count(); number += stride, tile = tiles.at(number)) {
+    TileSums<Config> sums = {};
+    const auto multiply = [&] {
+      if (Config::kTakesTurns && number != tiles.first()) {
+        a.skip(tiles.steps());
+        b.skip(tiles.steps());
+        turns.wait();
+      }
+      multiply_tiles<Config>(sums, a, b, own_row, tiles.steps(), [&] {
+        if (Config::kTakesTurns && number + tiles.stride() < tiles.count()) {
+          turns.pass();
+        }
+      });
+    };
+    tile.row += own_row + natural_mod(warp, kWarpsInGroup) * (kSlabRows / kWarpsInGroup);
+    TileFinisher<Config, Epilogue>(epilogue, tile, tiles.sizes).run(sums, multiply);
   }
 }
 
 /// The consumer warpgroups come first in the block, then the producers of a and of b.
 template <class Config, class Epilogue>
 __forceinline__ void matmul(const TensorMap& map_a, const TensorMap& map_b, MatmulSizes sizes,
-                            const Epilogue& epilogue) {
+                            const LaterWeights& later_weights, const Epilogue& epilogue) {
   using QueueA = TileQueue<Config::kTileRows, Config::A::kStages>;
   using QueueB = TileQueue<Config::kTileColumns, Config::B::kStages>;
-  constexpr int kConsumerWarps = Config::kTileRows / 16;
-  constexpr int kProducerRegisters = 40;
-  constexpr int kConsumerRegisters = 232;
+  constexpr int kConsumerWarps = Config::kWarpgroups * kWarpsInGroup;
+  constexpr int kWarpsOnTile = Config::kTakesTurns ? kWarpsInGroup : kConsumerWarps;
 
   extern __shared__ __align__(1024) char shared[];
   const UInt32 barriers = shared_address(shared) + QueueA::kBytes + QueueB::kBytes;
@@ -204,31 +135,35 @@ __forceinline__ void matmul(const TensorMap& map_a, const TensorMap& map_b, Matm
   const QueueB b{shared_address(shared) + QueueA::kBytes, barriers + QueueA::kBarrierBytes};
   const MatmulTiles<Config> tiles{sizes};
 
-  const int warp =
-      __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);  // Shows the compiler that it is uniform.
-  const bool is_first_lane = threadIdx.x % kWarpSize == 0;
+  // The shuffle shows the compiler that this is uniform.
+  const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);
   if (warp == kConsumerWarps) {
     prefetch(map_a);
-    a.initialize(kConsumerWarps);
+    a.initialize(kWarpsOnTile * Config::A::kSharers);
   } else if (warp == kConsumerWarps + 1) {
     prefetch(map_b);
-    b.initialize(kConsumerWarps);
+    b.initialize(kWarpsOnTile * Config::B::kSharers);
   }
   __syncthreads();
+  if constexpr (MatmulTiles<Config>::kClusterBlocks > 1) {
+    synchronize_cluster();
+  }
 
   if (warp >= kConsumerWarps) {
-    if constexpr (Config::kTradesRegisters) {
-      shrink_registers<kProducerRegisters>();
+    if constexpr (Config::kProducerRegisters > 0) {
+      shrink_registers<Config::kProducerRegisters>();
     }
-    if (warp == kConsumerWarps && is_first_lane) {
-      produce<typename Config::A, true>(a, map_a, tiles);
-    } else if (warp == kConsumerWarps + 1 && is_first_lane) {
-      produce<typename Config::B, false>(b, map_b, tiles);
+    if (warp == kConsumerWarps && is_elected()) {
+      produce(a, CopierOfA<Config>{map_a, sizes}, tiles);
+      later_weights.prefetch();
+    }
+    if (warp == kConsumerWarps + 1 && is_elected()) {
+      produce(b, CopierOfB<Config>{map_b, sizes}, tiles);
     }
   } else {
-    if constexpr (Config::kTradesRegisters) {
-      grow_registers<kConsumerRegisters>();
+    if constexpr (Config::kConsumerRegisters > 0) {
+      grow_registers<Config::kConsumerRegisters>();
     }
-    consume<Config>(a, b, tiles, epilogue);
+    consume<Config>(a, b, warp, tiles, epilogue);
   }
 }

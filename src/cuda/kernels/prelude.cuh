@@ -73,6 +73,16 @@ CASTIRON_FROM_CUDA(ceil, ceil)
 CASTIRON_FROM_CUDA(round, rint)
 CASTIRON_FROM_CUDA(trunc, trunc)
 
+inline float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+inline float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 inline float fmod(float a, float b) {
   return ::fmodf(a, b);
 }

@@ -1,0 +1,85 @@
+#include "cuda/compiler/matmul_epilogue.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/switches.h"
+#include "cuda/compiler/kernel_text.h"
+#include "ir/index_analysis.h"
+
+namespace castiron::cuda {
+namespace {
+
+using Kind = Instruction::Kind;
+
+constexpr int kBatch = 0;
+constexpr int kRow = 1;
+
+bool differs_between_rows(const Instruction& instruction) {
+  return instruction.variables[kBatch] || instruction.variables[kRow];
+}
+
+// Whether errors far below a half type's rounding can make no difference: see kernels/matmul_math.cuh.
+bool may_approximate(const Body& body) {
+  const auto needs_precision = [&](const Instruction& instruction) {
+    if (instruction.kind != Kind::Compute ||
+        !is_float(body.instructions[instruction.operands.back()].dtype)) {
+      return false;
+    }
+    return ir::facts_of(instruction.op).discontinuous || compute_type(instruction.dtype) != DType::Float32;
+  };
+  return is_half(body.instructions[body.result].dtype) &&
+         std::ranges::none_of(body.instructions, needs_precision) && enabled("approximations");
+}
+
+constexpr std::string_view kEpilogue =
+    R"({alias}const auto epilogue = [=](Index batch, Index row, Index chunk) {{
+{row_loads}return [=] {{
+{other_loads}return [=](const auto& sums, bool is_inside) {{
+{store}}};
+}};
+}};
+)";
+
+}  // namespace
+
+std::vector<std::string> epilogue_variables() {
+  return {"batch", "row", "chunk", "lane"};
+}
+
+Body lower_epilogue(const Group& group, const Schedule& schedule, int lanes) {
+  const MatmulShape shape = shape_of(group.anchor, group.pairs_columns);
+  const Shape at{Expr::variable(kBatch, shape.batch), Expr::variable(kRow, shape.m),
+                 lane_column(shape.n, lanes)};
+  const std::optional<Shape> coordinates = ir::invert_position(
+      group.anchor_position, group.value.shape(), flatten(at, Shape{shape.batch, shape.m, shape.n}));
+  if (!coordinates) {
+    internal_error("an epilogue does not map one-to-one onto its matmul");
+  }
+  return lower_group(group, schedule, {*coordinates});
+}
+
+EpilogueCost cost_of_epilogue(const Group& group, const Schedule& schedule) {
+  EpilogueCost cost{.stored_bytes = size_of(group.destination.dtype())};
+  for (const Instruction& instruction : lower_epilogue(group, schedule, 1).instructions) {
+    if (instruction.kind == Kind::Compute) {
+      cost.instructions += ir::facts_of(instruction.op).cost;
+    } else if (instruction.kind == Kind::Load && instruction.variables[kChunk]) {
+      (differs_between_rows(instruction) ? cost.row_bytes : cost.column_bytes) += size_of(instruction.dtype);
+    }
+  }
+  return cost;
+}
+
+std::string print_epilogue(BodyPrinter& printer, int lanes) {
+  const Body& body = printer.body();
+  ChunkPrinter chunk(printer, lanes);
+  const std::string row_loads = chunk.outside_lanes(body.result, differs_between_rows);
+  const std::string other_loads = chunk.outside_lanes(body.result);
+  return fmt::format(kEpilogue,
+                     fmt::arg("alias", may_approximate(body) ? "namespace op = approximate;\n" : ""),
+                     fmt::arg("row_loads", row_loads), fmt::arg("other_loads", other_loads),
+                     fmt::arg("store", chunk.store("is_inside")));
+}
+
+}  // namespace castiron::cuda

@@ -1,0 +1,22 @@
+// A matmul or convolution, as the one kind of problem that our kernels solve.
+#pragma once
+
+#include "plan/fusion.h"
+
+namespace castiron::cuda {
+
+struct MatmulShape {
+  Expr batch;
+  Expr m;
+  Expr n;  ///< A pair of columns counts as one.
+  Expr k;  ///< In each tap.
+  int64_t taps = 1;
+  int parts = 1;  ///< 2 where columns are paired.
+};
+
+MatmulShape shape_of(const ir::Value& product, bool pairs_columns);
+
+/// The second operand as [batch or taps, columns, k].
+ir::Value matrices_of_b(const ir::Value& product);
+
+}  // namespace castiron::cuda

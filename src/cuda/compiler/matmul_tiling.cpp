@@ -1,0 +1,178 @@
+#include "cuda/compiler/matmul_tiling.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "cuda/compiler/kernel_text.h"
+
+namespace castiron::cuda {
+namespace {
+
+constexpr int kWarpgroupThreads = 128;
+constexpr int kProducerThreads = 64;
+
+constexpr int kStageBarrierBytes = 16;
+constexpr int kWholeSharedBytes = 227 * 1024;
+constexpr int kHalfSharedBytes = 113 * 1024;
+constexpr int kMostStages = 32;  // A warp initialises a queue's barriers, one stage a lane.
+constexpr int kFewestStages = 4;
+
+// The registers of one thread from each warpgroup on a multiprocessor add up to this, and come in eights.
+constexpr int kRegisterRows = 512;
+constexpr int kMostRegisters = 248;
+constexpr int kFewestProducerRegisters = 32;
+constexpr int kWorkingRegisters = 28;  // Addresses, places in the queues, and values on their way.
+constexpr int kWantedSpareRegisters = 16;
+
+constexpr std::array kColumnChoices{16, 32, 48, 64, 96, 128, 144, 160, 192, 224, 256};
+
+int64_t parts_of(int64_t total, int64_t part) {
+  return (total + part - 1) / part;
+}
+
+int whole_eights(int registers) {
+  return registers / 8 * 8;
+}
+
+int stage_bytes(int rows) {
+  return rows * kTileRowBytes + kStageBarrierBytes;
+}
+
+bool fit_stages(MatmulTiling& tiling, const MatmulProblem& problem) {
+  const int room = tiling.shares_multiprocessor ? kHalfSharedBytes : kWholeSharedBytes;
+  const int a_bytes = stage_bytes(tiling.rows());
+  const int b_bytes = stage_bytes(tiling.columns);
+  const auto steps = static_cast<int>(std::clamp<int64_t>(problem.steps(), 2, kMostStages));
+
+  // Where all of a weight's tiles fit, they arrive while the previous kernel runs.
+  tiling.a_stages = std::min(room / (a_bytes + b_bytes), kMostStages);
+  if (const int beside_all_of_b = (room - steps * b_bytes) / a_bytes; beside_all_of_b >= kFewestStages) {
+    tiling.a_stages = std::min(tiling.a_stages, beside_all_of_b);
+  }
+  tiling.b_stages = std::min((room - tiling.a_stages * a_bytes) / b_bytes, kMostStages);
+  return tiling.a_stages >= std::min(steps, kFewestStages);
+}
+
+// Gives the epilogue's loads whatever registers the sums leave.
+bool fit_registers(MatmulTiling& tiling, const MatmulProblem& problem) {
+  const EpilogueCost& epilogue = problem.epilogue;
+  const auto registers_for = [&](int bytes) {
+    return static_cast<int>(parts_of(int64_t{bytes} * tiling.lanes, 4));
+  };
+  const int own_rows = 2 * tiling.slabs;
+  const int row_loads = own_rows * registers_for(epilogue.row_bytes);
+  const int column_loads = registers_for(epilogue.column_bytes);
+  const int needed = tiling.slabs * tiling.columns / 2 + row_loads + column_loads + kWorkingRegisters;
+
+  int available = std::min(whole_eights(kRegisterRows / ((tiling.warpgroups + 1) * tiling.blocks_at_once())),
+                           kMostRegisters);
+  if (tiling.warpgroups > 1 && !tiling.shares_multiprocessor && needed + kWantedSpareRegisters > available) {
+    const int pooled = available * (tiling.warpgroups + 1);
+    available = whole_eights((pooled - kFewestProducerRegisters) / tiling.warpgroups);
+    tiling.consumer_registers = available;
+  } else if (tiling.warpgroups == 1 && tiling.shares_multiprocessor) {
+    available = whole_eights(kRegisterRows / 3);  // Two blocks' four producer warps count as one warpgroup.
+  }
+
+  const int spare = available - needed - column_loads - kWantedSpareRegisters / 2;
+  if (row_loads == 0) {
+    tiling.strips_ahead = spare >= 0 ? 1 : 0;
+    tiling.strips_gained = 1;
+  } else {
+    tiling.strips_ahead = std::max(spare, 0) / row_loads;
+    tiling.strips_gained = own_rows * tiling.lanes * problem.parts / row_loads;
+  }
+  return needed <= available;
+}
+
+bool fit(MatmulTiling& tiling, const MatmulProblem& problem) {
+  tiling.lanes = problem.most_lanes;
+  while (tiling.columns / problem.parts % (4 * tiling.lanes) != 0) {
+    tiling.lanes /= 2;
+  }
+  const bool has_stages = fit_stages(tiling, problem);
+  return fit_registers(tiling, problem) && has_stages;
+}
+
+std::vector<MatmulTiling> all_tilings() {
+  constexpr std::array<MatmulTiling, 7> kConsumers{
+      {{1, 1}, {1, 2}, {2, 1}, {2, 2}, {3, 1}, {2, 1, /*takes_turns=*/true}, {2, 2, /*takes_turns=*/true}}};
+  std::vector<MatmulTiling> tilings;
+  for (MatmulTiling tiling : kConsumers) {
+    for (const int columns : kColumnChoices) {
+      tiling.columns = columns;
+      for (const auto& [a_sharers, b_sharers] : {std::pair{1, 1}, {1, 2}, {2, 1}}) {
+        tiling.a_sharers = a_sharers;
+        tiling.b_sharers = b_sharers;
+        for (const bool shares : {true, false}) {
+          tiling.shares_multiprocessor = shares;
+          tilings.push_back(tiling);
+        }
+      }
+    }
+  }
+  return tilings;
+}
+
+}  // namespace
+
+int64_t MatmulProblem::steps() const {
+  return taps * parts_of(k, kTileDepth);
+}
+
+MatmulProblem problem_of(const MatmulShape& shape, std::span<const int64_t> sizes,
+                         const EpilogueCost& epilogue) {
+  const auto size = [&](const Expr& expr) { return std::max<int64_t>(evaluate(expr, sizes), 1); };
+  constexpr int kMostLanes = 8;
+  const int lanes = lanes_for(shape.n, std::min(kTensorAlignment / epilogue.stored_bytes, kMostLanes));
+  return {size(shape.batch), size(shape.m), size(shape.n), size(shape.k),
+          shape.taps,        shape.parts,   lanes,         epilogue};
+}
+
+int step_depth(int64_t k) {
+  constexpr int kWgmmaDepth = 16;
+  return static_cast<int>(parts_of(std::clamp<int64_t>(k, 1, kTileDepth), kWgmmaDepth)) * kWgmmaDepth;
+}
+
+int64_t MatmulTiling::tiles(const MatmulProblem& problem) const {
+  return problem.batch * parts_of(problem.m, cluster_rows()) *
+         parts_of(problem.n * problem.parts, cluster_columns()) * cluster_blocks();
+}
+
+int MatmulTiling::producer_registers() const {
+  const int pooled = whole_eights(kRegisterRows / (warpgroups + 1)) * (warpgroups + 1);
+  return consumer_registers == 0 ? 0 : pooled - warpgroups * consumer_registers;
+}
+
+int MatmulTiling::threads() const {
+  // Registers are traded by whole warpgroups.
+  return warpgroups * kWarpgroupThreads + (consumer_registers > 0 ? kWarpgroupThreads : kProducerThreads);
+}
+
+int MatmulTiling::shared_bytes() const {
+  return a_stages * stage_bytes(rows()) + b_stages * stage_bytes(columns);
+}
+
+std::string MatmulTiling::name() const {
+  return fmt::format("{}x{}x{}{}{}{}{}", warpgroups, slabs * kSlabRows, columns, takes_turns ? "-turns" : "",
+                     a_sharers > 1 ? "-a" : "", b_sharers > 1 ? "-b" : "",
+                     shares_multiprocessor ? "-half" : "");
+}
+
+std::vector<MatmulTiling> possible_tilings(const MatmulProblem& problem) {
+  static const std::vector<MatmulTiling> kAll = all_tilings();
+  std::vector<MatmulTiling> possible;
+  for (MatmulTiling tiling : kAll) {
+    if (fit(tiling, problem)) {
+      possible.push_back(tiling);
+    }
+  }
+  if (possible.empty()) {  // The epilogue is so large that it will spill whatever we do.
+    possible.push_back({.columns = kColumnChoices[0]});
+    fit(possible[0], problem);
+  }
+  return possible;
+}
+
+}  // namespace castiron::cuda

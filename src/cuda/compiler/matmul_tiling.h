@@ -1,0 +1,82 @@
+// The ways in which src/cuda/kernels/matmul_sm90.cuh can be set up for a problem.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cuda/compiler/matmul_shape.h"
+
+namespace castiron::cuda {
+
+/// For each element of the result.
+struct EpilogueCost {
+  int instructions = 0;
+  int row_bytes = 0;     ///< Loaded from tensors that differ between rows, such as a residual.
+  int column_bytes = 0;  ///< Loaded from those that do not, such as a bias.
+  int stored_bytes = 2;
+};
+
+/// A MatmulShape at its typical sizes.
+struct MatmulProblem {
+  int64_t batch = 1;
+  int64_t m = 1;
+  int64_t n = 1;
+  int64_t k = 1;
+  int64_t taps = 1;
+  int parts = 1;
+  int most_lanes = 1;
+  EpilogueCost epilogue;
+
+  int64_t steps() const;  ///< Of each tile.
+};
+
+MatmulProblem problem_of(const MatmulShape& shape, std::span<const int64_t> sizes,
+                         const EpilogueCost& epilogue = {});
+
+/// Elements of k in one stage of a queue.
+constexpr int kTileDepth = 64;
+constexpr int kTileRowBytes = kTileDepth * 2;
+constexpr int kSlabRows = 64;
+
+/// How many of them are multiplied, if k is at most this.
+int step_depth(int64_t k);
+
+/// The kernel's Config says what these mean.
+struct MatmulTiling {
+  int warpgroups = 1;
+  int slabs = 1;
+  bool takes_turns = false;
+  int columns = 0;
+  int a_sharers = 1;
+  int b_sharers = 1;
+  /// Two blocks fit on a multiprocessor, so that the next kernel can fetch its weights while this one runs.
+  bool shares_multiprocessor = false;
+
+  // These follow from the above and the problem.
+  int a_stages = 0;
+  int b_stages = 0;
+  int lanes = 1;
+  int consumer_registers = 0;
+  int strips_ahead = 0;
+  int strips_gained = 0;
+
+  int rows() const { return kSlabRows * slabs * (takes_turns ? 1 : warpgroups); }
+  int cluster_rows() const { return rows() * b_sharers; }
+  int cluster_columns() const { return columns * a_sharers; }
+  int cluster_blocks() const { return a_sharers * b_sharers; }
+  int blocks_at_once() const { return shares_multiprocessor ? 2 : 1; }
+  int64_t tiles(const MatmulProblem& problem) const;
+  int producer_registers() const;
+  int threads() const;
+  int shared_bytes() const;
+
+  /// Such as "2x128x192-turns-b": warpgroups, rows of each, columns, and which operand a cluster shares.
+  std::string name() const;
+};
+
+/// All that fit in registers and shared memory. There is always one.
+std::vector<MatmulTiling> possible_tilings(const MatmulProblem& problem);
+
+}  // namespace castiron::cuda
