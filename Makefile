@@ -10,7 +10,7 @@ JOBS ?= $(shell nproc)
 TEST_JOBS ?= 2
 PACKED_MODELS := $(if $(MINILM),build/minilm)
 
-.PHONY: build demo test conformance lint format gpu-pack help
+.PHONY: build demo test conformance models lint format gpu-pack help
 
 build: .venv/.installed build/build.ninja  ## Build everything, and leave the package and its command in .venv
 	@cmake --build build --parallel $(JOBS)
@@ -26,6 +26,9 @@ test: lint  ## Run the linters, the type checker and the tests
 
 conformance: build  ## Run PyTorch's OpInfo samples of every operator, and write the table of them
 	PYTHONPATH=tests $(BIN)/python -m conformance --jobs $(JOBS) --table docs/supported-operators.md
+
+models: build  ## Hold whole models, and a survey of small ones, to the accuracy contract
+	$(BIN)/pytest --quiet tests/full_models.py tests/model_survey.py
 
 lint: build  ## Run only the linters and the type checker
 	@scripts/install_system_packages.sh $(LINT_PACKAGES)

@@ -29,6 +29,12 @@ def target(request: pytest.FixtureRequest) -> Target:
     return available_target(request.param)
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def default_target(request: pytest.FixtureRequest) -> Target:
+    """For tests of lowerings, which the portable path would only repeat."""
+    return available_target(request.param)
+
+
 @pytest.fixture(params=["cuda", "cuda-portable"])
 def gpu_target(request: pytest.FixtureRequest) -> Target:
     return available_target(request.param)

@@ -14,13 +14,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from castiron._native import Error
+from castiron._recurrent import traced_by_shape
 
 
 def export(
     model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None, dynamic_shapes: Any
 ) -> ExportedProgram:
     def trace() -> ExportedProgram:
-        with torch.no_grad():
+        with torch.no_grad(), traced_by_shape():
             return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
 
     if dynamic_shapes is not None:

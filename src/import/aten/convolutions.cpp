@@ -94,7 +94,7 @@ Value convolution(const Call& call, Form form) {
   }
   const Value result = channels_first(
       ir::convolution(channels_last(x), channels_last(weight), bias, {.windows = windows, .groups = groups}));
-  return is_batched ? result : ir::reshape(result, splice(result.shape(), 0, 1, {}));
+  return is_batched ? result : without_axis(result, 0);
 }
 
 /// [..., channels, height, width] to [..., channels * taps, places].

@@ -1,7 +1,6 @@
 // Distances and angles between vectors.
-#include <cmath>
-
 #include "base/error.h"
+#include "import/aten/indexing.h"
 #include "import/aten/layers.h"
 #include "import/aten/matmuls.h"
 
@@ -10,10 +9,6 @@ namespace {
 
 /// PyTorch takes Euclidean distances through a matmul when either side has more rows than this.
 constexpr int64_t kMostDirectRows = 25;
-
-Value without_last_axis(const Value& x) {
-  return ir::reshape(x, splice(x.shape(), x.rank() - 1, 1, {}));
-}
 
 /// |a - b|^2 = |a|^2 + |b|^2 - 2 a.b
 Value euclidean_by_matmul(const Value& a, const Value& b, Sizes& sizes) {
@@ -42,7 +37,7 @@ Value cross_distances(const Call& call, bool by_matmul) {
   const Promoted operands = promote({{ir::reshape(a, splice(a.shape(), a.rank() - 1, 0, {1}))},
                                      {ir::reshape(b, splice(b.shape(), b.rank() - 2, 0, {1}))}},
                                     Promotion::Float, sizes);
-  return operands.result(without_last_axis(row_norms(operands.values[0] - operands.values[1], order)));
+  return operands.result(row_norms(operands.values[0] - operands.values[1], order));
 }
 
 /// Between rows i < j of one matrix, in row-major order.
@@ -51,29 +46,26 @@ Value pair_distances(const Call& call) {
   require_rank("self", x.rank(), 2);
   const Expr pairs = floor_div(x.size(0) * (x.size(0) - 1), 2);
   // Counted from the end, pair k lies in the last row but r, where r (r + 1) / 2 <= k < (r + 1) (r + 2) / 2.
-  const Value from_end = ir::cast(ir::iota(pairs - 1 - Expr::variable(0, pairs), {pairs, 1}), DType::Float64);
+  const Value from_end = ir::cast(ir::iota(pairs - 1 - Expr::variable(0, pairs), {pairs}), DType::Float64);
   const Value r = floor((sqrt(8 * from_end + 1) - 1) / 2);
   const Value last = size_like(r, x.size(0) - 1);
-  const Shape shape{pairs, x.size(1)};
-  const auto row = [&](const Value& position) {
-    return ir::widen(ir::gather(x, shape, {position, coordinates_of(shape)[1]}));
-  };
+  const auto row = [&](const Value& position) { return ir::widen(take(x, 0, {position}, call.sizes())); };
   const Value difference = row(last - 1 - r) - row(last - (from_end - r * (r + 1) / 2));
-  return ir::convert(without_last_axis(row_norms(difference, call.real("p", 2))), x.dtype());
+  return ir::convert(row_norms(difference, call.real("p", 2)), x.dtype());
 }
 
 Value pairwise_distance(const Call& call) {
   const Promoted operands = call.promote({"x1", "x2"}, Promotion::Float);
   const Value difference = operands.values[0] - operands.values[1] + call.real("eps", 1e-6);
-  const Value norms = row_norms(at_least_1d(difference), call.real("p", 2));
-  return operands.result(call.flag("keepdim") && difference.rank() > 0 ? norms : without_last_axis(norms));
+  const Value norms = row_norms(difference, call.real("p", 2));
+  const bool keeps_axis = call.flag("keepdim") && difference.rank() > 0;
+  return operands.result(keeps_axis ? ir::reshape(norms, splice(norms.shape(), norms.rank(), 0, {1}))
+                                    : norms);
 }
 
 Value distance(const Call& call) {
   const Promoted operands = call.promote({"self", "other"}, Promotion::Float);
-  const Value difference = operands.values[0] - operands.values[1];
-  const Value flat = ir::reshape(difference, {element_count(difference.shape())});
-  return operands.result(without_last_axis(row_norms(flat, call.real("p", 2))));
+  return operands.result(row_norms(flattened(operands.values[0] - operands.values[1]), call.real("p", 2)));
 }
 
 Value cosine_similarity(const Call& call) {
@@ -84,8 +76,7 @@ Value cosine_similarity(const Call& call) {
     const Value x = at_least_1d(ir::broadcast(operand, shape));
     return x / maximum(sqrt(sum(x * x, {axis})), call.scalar("eps", x.dtype(), 1e-8));
   };
-  const Value cosine = sum(unit(operands.values[0]) * unit(operands.values[1]), {axis});
-  return operands.result(ir::reshape(cosine, splice(cosine.shape(), axis, 1, {})));
+  return operands.result(sum_along(unit(operands.values[0]) * unit(operands.values[1]), axis));
 }
 
 /// Without a "dim", `cross` takes the first axis of size 3, and `linalg_cross` the last axis.

@@ -1,10 +1,10 @@
 #include "import/aten/layers.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numbers>
 
 #include "base/error.h"
+#include "import/aten/reductions.h"
 
 namespace castiron::aten {
 namespace {
@@ -40,7 +40,7 @@ Object stand_in(const Call& call, size_t position) {
     object = Tensor(ir::constant(0.0, record.dtype, shape));
     has_contents = element_count(shape) != 0;
   }
-  if (has_contents && is_read(*call.scope().graph, output->name)) {
+  if (has_contents && reads_result(call, position)) {
     fail("the program reads its result {}, which is only meant for the op's backward", position);
   }
   return object;
@@ -49,10 +49,19 @@ Object stand_in(const Call& call, size_t position) {
 }  // namespace
 
 void define_layers(Operators& ops) {
+  define_contractions(ops);
   define_convolutions(ops);
   define_distances(ops);
+  define_embeddings(ops);
+  define_grouped_matmuls(ops);
+  define_losses(ops);
   define_padding(ops);
   define_pooling(ops);
+  define_quantization(ops);
+  define_recurrent(ops);
+  define_resizing(ops);
+  define_sampling(ops);
+  define_transformers(ops);
 }
 
 Shape per_axis(const Call& call, std::string_view name, int count, const Shape& fallback) {
@@ -75,11 +84,26 @@ void require_float(std::string_view name, const Value& x) {
   }
 }
 
-Results with_private_results(const Call& call, Results results) {
-  while (results.objects.size() < call.node().outputs.size()) {
+Results with_private_results(const Call& call, Results results, std::optional<size_t> count) {
+  const size_t recorded = call.node().outputs.size();
+  while (results.objects.size() < std::min(recorded, count.value_or(recorded))) {
     results.objects.push_back(stand_in(call, results.objects.size()));
   }
   return results;
+}
+
+bool reads_result(const Call& call, size_t position) {
+  const std::vector<Argument>& outputs = call.node().outputs;
+  const auto* output = position < outputs.size() ? outputs[position].as<exported::Reference>() : nullptr;
+  return output != nullptr && is_read(*call.scope().graph, output->name);
+}
+
+Value without_axis(const Value& x, int axis) {
+  return ir::reshape(x, splice(x.shape(), axis, 1, {}));
+}
+
+Value sum_along(const Value& x, int axis) {
+  return without_axis(sum(x, {axis}), axis);
 }
 
 Value channels_last(const Value& x) {
@@ -98,15 +122,15 @@ Normalized standardize(const Value& x, const std::vector<int>& axes, double epsi
 }
 
 Value row_norms(const Value& x, double order) {
-  const std::vector<int> axes{x.rank() - 1};
-  if (order == 0) {
-    return sum(ir::cast(truth(x), x.dtype()), axes);
+  const Value rows = at_least_1d(x);
+  return without_axis(vector_norm(rows, order, {rows.rank() - 1}), rows.rank() - 1);
+}
+
+Value additive_mask(const Value& mask) {
+  if (mask.dtype() != DType::Bool) {
+    return mask;
   }
-  if (std::isinf(order)) {
-    const Value extreme = ir::reduce(order > 0 ? ReduceOp::Maximum : ReduceOp::Minimum, abs(x), axes);
-    return maximum(extreme, constant_like(x, 0));  // A row may be empty.
-  }
-  return power(sum(power(order == 2 ? x : abs(x), order), axes), 1 / order);
+  return where(mask, ir::constant(0.0, DType::Float32), ir::constant(-kInfinity, DType::Float32));
 }
 
 Value gelu(const Value& x) {

@@ -30,8 +30,17 @@ Shape per_axis(const Call& call, std::string_view name, int count, const Shape& 
 void require_float(std::string_view name, const Value& x);
 
 /// `results`, followed by stand-ins for the op's remaining ones, which it keeps for its backward and which
-/// differ between PyTorch's own kernels. Fails if the program reads one of those.
-Results with_private_results(const Call& call, Results results);
+/// differ between PyTorch's own kernels. Fails if the program reads one of those. Stops at `count` results,
+/// if that is given.
+Results with_private_results(const Call& call, Results results, std::optional<size_t> count = {});
+
+/// Whether the program uses the op's result at `position`.
+bool reads_result(const Call& call, size_t position);
+
+/// Removes an axis of size 1.
+Value without_axis(const Value& x, int axis);
+/// Sums over `axis`, and removes it.
+Value sum_along(const Value& x, int axis);
 
 /// [batch, channels, positions...] to [batch, positions..., channels].
 Value channels_last(const Value& x);
@@ -45,8 +54,11 @@ struct Normalized {
 /// To a mean of 0 and a variance of 1 over `axes`.
 Normalized standardize(const Value& x, const std::vector<int>& axes, double epsilon);
 
-/// The `order`-norm along the last axis, which stays.
+/// The `order`-norm along the last axis, which is removed.
 Value row_norms(const Value& x, double order);
+
+/// A bool mask, which is true where a key may be seen, as 0 and -inf. Any other mask is returned as it is.
+Value additive_mask(const Value& mask);
 
 Value gelu(const Value& x);
 Value log_sigmoid(const Value& x);

@@ -259,6 +259,7 @@ void define_matmuls(Operators& ops) {
   ops.define({"matrix_power", "linalg_matrix_power"}, matrix_power);
   ops.define({"_int_mm"}, integer_matmul);
   ops.define({"_scaled_mm"}, scaled_matmul);
+  ops.allow_float8({"_scaled_mm"});
 }
 
 }  // namespace castiron::aten

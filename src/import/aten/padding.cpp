@@ -114,6 +114,7 @@ void define_padding(Operators& ops) {
   ops.define({"replication_pad1d", "replication_pad2d", "replication_pad3d"},
              [](const Call& call) { return pad(call, Replicate); });
   ops.define({"_pad_circular"}, [](const Call& call) { return pad(call, Circular); });
+  ops.allow_any_dtype({"pad", "constant_pad_nd"});
 
   ops.define({"pixel_shuffle"}, pixel_shuffle);
   ops.define({"pixel_unshuffle"}, pixel_unshuffle);

@@ -1,0 +1,91 @@
+"""Runs Hugging Face's generate() on a compiled decoder whose static cache lives in the engine."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.export import Dim
+from transformers.modeling_outputs import CausalLMOutputWithPast
+
+import castiron
+
+
+class CachedDecoder(nn.Module):
+    """Gives the next token's logits. The cache's tensors are buffers, so the engine updates them in place."""
+
+    def __init__(self, model: Any, batch: int, capacity: int) -> None:
+        super().__init__()
+        self.model = model
+        self.cache: Any = transformers.StaticCache(model.config, max_cache_len=capacity)
+        with torch.no_grad():  # the first call allocates the cache
+            model(torch.zeros(batch, 1, dtype=torch.long, device=model.device), past_key_values=self.cache)
+        if any(self.cache.is_sliding):
+            raise ValueError("a sliding cache keeps its length in Python, where export cannot follow it")
+        for number, layer in enumerate(self.cache.layers):
+            for name in ("keys", "values", "cumulative_length"):
+                self.register_buffer(f"{name}_{number}", getattr(layer, name), persistent=False)
+
+    def forward(self, tokens: Tensor, positions: Tensor, mask: Tensor, cached: Tensor) -> Tensor:
+        for layer in self.cache.layers:
+            layer.cumulative_length.copy_(cached)
+        logits: Tensor = self.model(
+            tokens, attention_mask=mask, position_ids=positions, past_key_values=self.cache, logits_to_keep=1
+        ).logits
+        return logits
+
+
+def compile_for_generation(model: Any, batch: int, capacity: int) -> None:
+    """Makes `model.generate` run on one engine, for `batch` sequences of up to `capacity` tokens.
+
+    Greedy search and sampling work. Beam search would have to reorder the cache.
+    """
+    integers = functools.partial(torch.zeros, dtype=torch.long, device=model.device)
+    example = integers(batch, 2), integers(batch, 2), integers(batch, capacity), integers(())
+    new_tokens = {1: Dim.DYNAMIC}
+    decoder = castiron.compile(
+        CachedDecoder(model, batch, capacity),
+        example,
+        dynamic_shapes=(new_tokens, new_tokens, None, None),
+        strict=True,
+    )
+
+    @functools.wraps(model.forward)  # generate() reads the signature
+    def forward(input_ids: Tensor, position_ids: Tensor, attention_mask: Tensor, **others: Any) -> Any:
+        seen = attention_mask.shape[1]
+        if seen > capacity:
+            raise ValueError(f"the cache holds {capacity} tokens, but the sequence has {seen}")
+        mask = nn.functional.pad(attention_mask, (0, capacity - seen))
+        logits = decoder(input_ids, position_ids, mask, mask.new_full((), seen - input_ids.shape[1]))
+        return CausalLMOutputWithPast(logits=logits, past_key_values=others.get("past_key_values"))
+
+    model.forward = forward
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--prompt", default="To season a cast iron pan,")
+    arguments = parser.parse_args()
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model: Any = transformers.AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
+    prompt = tokenizer(arguments.prompt, return_tensors="pt").to(device)
+
+    expected = model.to(device).generate(**prompt, max_new_tokens=32, do_sample=False)
+    compile_for_generation(model, batch=1, capacity=256)
+    tokens = model.generate(**prompt, max_new_tokens=32, do_sample=False)
+
+    print(tokenizer.decode(tokens[0]))
+    if not torch.equal(tokens, expected):
+        raise SystemExit("These tokens differ from eager PyTorch's.")
+    print("These are eager PyTorch's tokens.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+#include "ir/attention_scores.h"
+
+#include <limits>
+
+#include "ir/builder.h"
+
+namespace castiron::ir {
+
+Value by_head(const Value& x, const Expr& heads) {
+  const Shape shape{x.size(0), heads, x.size(1), x.size(3)};
+  const Shape at = coordinates_of(shape);
+  const Expr own_head = floor_div(at[1], max(floor_div(heads, max(x.size(2), 1)), 1));
+  const Value repeated = reindex(widen(x), shape, {at[0], at[2], own_head, at[3]});
+  return reshape(repeated, {x.size(0) * heads, x.size(1), x.size(3)});
+}
+
+Value attention_scores(const Value& q, const Value& k, const Value& bias, const Attention& options) {
+  const Expr& heads = q.size(2);
+  const Shape square{q.size(1), k.size(1)};
+  const Value products = matmul(by_head(q, heads), by_head(k, heads));
+  const DType dtype = products.dtype();
+  Value scores = reshape(products, {q.size(0), heads, square[0], square[1]}) * constant(options.scale, dtype);
+  if (bias) {
+    scores = scores + convert(bias, dtype);
+  }
+  if (!options.causal) {
+    return scores;
+  }
+  const Shape at = coordinates_of(square);
+  const Value visible = elementwise(ScalarOp::LessEqual, {iota(at[1], square), iota(at[0], square)});
+  return where(visible, scores, constant(-std::numeric_limits<double>::infinity(), dtype));
+}
+
+}  // namespace castiron::ir

@@ -1,0 +1,78 @@
+"""Many architectures at toy size, with dynamic batches and lengths. `make models` runs these.
+
+To widen the survey, add new ones at the end. One that fails shows a kind of fault to fix, not a case to tune.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+import torch
+from torchvision import models
+
+from architectures import Case, on_images, on_samples, on_text_pairs, toy, toy_decoder, toy_encoder
+from support import Target
+
+
+def timm_model(name: str, side: int = 64, **settings: Any) -> Case:
+    return on_images(pytest.importorskip("timm").create_model(name, num_classes=200, **settings), side)
+
+
+def toy_vision(model_type: str, side: int = 64, **settings: Any) -> Case:
+    return on_images(toy("AutoModel", model_type, image_size=side, **settings), side)
+
+
+def toy_translator(model_type: str, **settings: Any) -> Case:
+    decoder = {
+        "decoder_layers": 2,
+        "decoder_attention_heads": 4,
+        "encoder_ffn_dim": 96,
+        "decoder_ffn_dim": 96,
+    }
+    return on_text_pairs(toy("AutoModelForSeq2SeqLM", model_type, **decoder, **settings))
+
+
+def toy_listener(model_type: str, **settings: Any) -> Case:
+    convolutions = {"conv_dim": [32] * 3, "conv_stride": [5, 2, 2], "conv_kernel": [10, 3, 2]}
+    return on_samples(toy("AutoModel", model_type, **convolutions, **settings), 800)
+
+
+GROUPED = {"num_key_value_heads": 2, "head_dim": 16}
+
+SURVEY: dict[str, Callable[[], Case]] = {
+    "roberta": lambda: toy_encoder("roberta"),
+    "deberta-v2": lambda: toy_encoder(
+        "deberta-v2", relative_attention=True, position_buckets=8, pos_att_type=["p2c", "c2p"]
+    ),
+    "bart": lambda: toy_translator("bart"),
+    "qwen3": lambda: toy_decoder("qwen3", **GROUPED),
+    "gemma2": lambda: toy_decoder("gemma2", sliding_window=8, **GROUPED),
+    "mixtral": lambda: toy_decoder("mixtral", num_local_experts=4, **GROUPED),
+    "bloom": lambda: toy_decoder("bloom"),
+    "gpt-neox": lambda: toy_decoder("gpt_neox"),
+    "wav2vec2": lambda: toy_listener("wav2vec2"),
+    "swin": lambda: toy_vision("swin", embed_dim=32, depths=[2, 2], num_heads=[2, 4], window_size=4),
+    "dinov2, resized": lambda: on_images(toy("AutoModel", "dinov2", image_size=56), 84),
+    "convnext": lambda: timm_model("convnext_atto", depths=(1, 1, 1, 1)),
+    "efficientnet": lambda: timm_model("tf_efficientnet_lite0"),
+    "nfnet": lambda: timm_model("test_nfnet"),
+    "mlp-mixer": lambda: timm_model("mixer_s16_224", img_size=64),
+    "poolformer": lambda: timm_model("poolformer_s12", depths=(1, 1, 1, 1)),
+    "densenet": lambda: on_images(models.DenseNet(8, (6, 2), 16)),
+    "shufflenet": lambda: on_images(models.ShuffleNetV2([2, 2, 2], [24, 48, 96, 192, 256])),
+    "lraspp": lambda: on_images(models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)),
+    "squeezenet": lambda: on_images(models.squeezenet1_1()),
+}
+
+
+@pytest.mark.parametrize("name", SURVEY)
+def test_on_the_cpu(cpu_target: Target, name: str) -> None:
+    SURVEY[name]().roughened().check(cpu_target)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("name", SURVEY)
+def test_on_a_gpu(name: str) -> None:
+    SURVEY[name]().roughened().check(Target("cuda"), torch.float16)
