@@ -16,10 +16,13 @@ using Kind = Instruction::Kind;
 
 class Lowering {
  public:
-  Lowering(const Schedule& schedule, Expr column, bool pairs_columns = false)
-      : schedule_(schedule), column_(std::move(column)), pairs_columns_(pairs_columns) {}
+  Lowering(Body& body, const Schedule& schedule, Expr column, bool pairs_columns = false)
+      : body_(body), schedule_(schedule), column_(std::move(column)), pairs_columns_(pairs_columns) {}
 
   int element(const Value& node, const Shape& index) {
+    if (node == by_product_) {
+      return by_product_element_;  // It is read only where it is being stored.
+    }
     const auto key = std::pair(node.node(), index);
     if (const auto known = elements_.find(key); known != elements_.end()) {
       return known->second;
@@ -74,9 +77,17 @@ class Lowering {
         {.kind = Kind::Store, .dtype = dtype, .operands = {value}, .index = position, .buffer = buffer});
   }
 
-  Body finish(int result) {
-    body_.result = result;
-    return std::move(body_);
+  int store_by_product(const Group& group, const Shape& index) {
+    const Value& node = group.by_product;
+    const Expr position = substitute_variables(group.position, index);
+    by_product_element_ =
+        rounded(compute(node, unflatten(position, node.shape())));  // As others will see it.
+    by_product_ = node;
+    return add({.kind = Kind::Store,
+                .dtype = node.dtype(),
+                .operands = {by_product_element_},
+                .index = position,
+                .buffer = body_.use({schedule_.buffers.at(node.node()), node.dtype(), true})});
   }
 
  private:
@@ -197,10 +208,12 @@ class Lowering {
                 table.as<ir::Reindex>() != nullptr ? accesses_of(table, at)[0].index : at);
   }
 
+  Body& body_;
   const Schedule& schedule_;
   Expr column_;
   bool pairs_columns_;
-  Body body_;
+  Value by_product_;
+  int by_product_element_ = 0;
   std::map<std::pair<const ir::Node*, Shape>, int> elements_;
 };
 
@@ -217,13 +230,26 @@ int Body::use(const BodyBuffer& buffer) {
 }
 
 Body lower_group(const Group& group, const Schedule& schedule, const Point& point) {
-  Lowering lowering(schedule, point.column, group.pairs_columns);
-  return lowering.finish(lowering.store(group, point.coordinates));
+  Body body;
+  lower_group_into(body, group, schedule, point);
+  return body;
+}
+
+std::vector<int> lower_group_into(Body& body, const Group& group, const Schedule& schedule,
+                                  const Point& point) {
+  Lowering lowering(body, schedule, point.column, group.pairs_columns);
+  std::vector<int> stores;
+  if (group.by_product) {
+    stores.push_back(lowering.store_by_product(group, point.coordinates));
+  }
+  body.result = stores.emplace_back(lowering.store(group, point.coordinates));
+  return stores;
 }
 
 Body lower_operand(const Value& value, const Schedule& schedule, const Point& point) {
-  Lowering lowering(schedule, point.column);
-  return lowering.finish(lowering.element(value, point.coordinates));
+  Body body;
+  body.result = Lowering(body, schedule, point.column).element(value, point.coordinates);
+  return body;
 }
 
 }  // namespace castiron

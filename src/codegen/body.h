@@ -47,7 +47,7 @@ struct BodyBuffer {
 struct Body {
   std::vector<BodyBuffer> buffers;
   std::vector<Instruction> instructions;
-  int result = 0;
+  int result = 0;  ///< What it computes or, of a group, the last store.
 
   /// The position of `buffer` in `buffers`, where it is added if need be.
   int use(const BodyBuffer& buffer);
@@ -61,6 +61,10 @@ struct Point {
 
 /// Computes a group's value at `point`, and stores it.
 Body lower_group(const Group& group, const Schedule& schedule, const Point& point);
+
+/// The same, added to a body that other groups may share. Returns the stores.
+std::vector<int> lower_group_into(Body& body, const Group& group, const Schedule& schedule,
+                                  const Point& point);
 
 /// Computes an element of a value that was fused into a kernel's operand, such as an attention mask.
 Body lower_operand(const ir::Value& value, const Schedule& schedule, const Point& point);

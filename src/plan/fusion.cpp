@@ -355,6 +355,18 @@ Value copy_of(const Value& value) {
   return copy;
 }
 
+std::vector<const Group*> Group::members() const {
+  std::vector<const Group*> members{this};
+  for (const Group& sibling : siblings) {
+    members.push_back(&sibling);
+  }
+  return members;
+}
+
+bool has(const std::vector<Value>& values, const Value& value) {
+  return std::ranges::find(values, value) != values.end();
+}
+
 LastReaders last_readers_in(const std::vector<Group>& groups) {
   LastReaders last_readers;
   for (const Group& group : groups) {

@@ -42,6 +42,14 @@ struct Group {
   std::vector<ir::Value> reads_elsewhere;
   std::vector<std::string> origins;  ///< Of the nodes that it computes, last first.
 
+  // See plan/merge.h. The reads and origins above include theirs.
+  ir::Value by_product;         ///< A node of as many elements as `value`, which it computes and stores too.
+  std::vector<Group> siblings;  ///< Elementwise groups that run in the same kernel, in no order.
+
+  /// Itself and its siblings.
+  std::vector<const Group*> members() const;
+  /// Whether it is a loop or a scatter, in which one thread alone handles each element.
+  bool is_elementwise() const { return !rows && (!anchor || base); }
   /// The anchor's, but with a pair of columns counted as one.
   Shape anchor_shape() const;
 };
@@ -57,6 +65,8 @@ Fusion fuse(const ir::Graph& graph);
 
 /// Unlike ir::stored, this always makes a node of its own.
 ir::Value copy_of(const ir::Value& value);
+
+bool has(const std::vector<ir::Value>& values, const ir::Value& value);
 
 using LastReaders = std::unordered_map<const ir::Node*, const Group*>;
 LastReaders last_readers_in(const std::vector<Group>& groups);

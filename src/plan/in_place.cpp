@@ -9,10 +9,6 @@ namespace {
 
 using ir::Value;
 
-bool has(const std::vector<Value>& values, const Value& value) {
-  return std::ranges::find(values, value) != values.end();
-}
-
 Group copying(const Value& value) {
   Group group;
   group.value = group.destination = copy_of(value);
@@ -27,14 +23,7 @@ bool may_overwrite(const Group& reader, const Value& value, const LastReaders& l
   if (last == last_readers.end() || last->second < &reader) {
     return true;
   }
-  // Reductions and matmuls read an element from several threads.
-  const bool is_elementwise = !reader.rows && (!reader.anchor || reader.base);
-  return last->second == &reader && is_elementwise && !has(reader.reads_elsewhere, value);
-}
-
-std::optional<Buffer> buffer_of(const Value& value, const Schedule& schedule) {
-  const auto found = schedule.buffers.find(value.node());
-  return found != schedule.buffers.end() ? std::optional(found->second) : std::nullopt;
+  return last->second == &reader && reader.is_elementwise() && !has(reader.reads_elsewhere, value);
 }
 
 // Backwards, so that where a chain of scatters ends decides where it starts.
@@ -46,8 +35,8 @@ void choose_bases(Schedule& schedule) {
     if (!group.base) {
       continue;
     }
-    const std::optional<Buffer> home = buffer_of(group.destination, schedule);
-    const std::optional<Buffer> base_home = buffer_of(group.base, schedule);
+    const std::optional<Buffer> home = schedule.buffer_of(group.destination);
+    const std::optional<Buffer> base_home = schedule.buffer_of(group.base);
     Value base = group.base;
     if ((base_home && base_home != home) || !may_overwrite(group, base, last_readers)) {
       Group copy = copying(base);
@@ -73,7 +62,7 @@ void defer_early_writes(Schedule& schedule, std::span<const ir::Write> writes) {
         sources.emplace(source->buffer, read);
       }
     }
-    if (const std::optional<Buffer> buffer = buffer_of(group.destination, schedule)) {
+    if (const std::optional<Buffer> buffer = schedule.buffer_of(group.destination)) {
       writers[*buffer].push_back(&group);
     }
   }

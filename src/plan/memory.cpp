@@ -17,6 +17,21 @@ std::vector<int>::iterator best_fit(std::vector<int>& free, const Expr& bytes, c
   });
 }
 
+void give_buffer(const ir::Value& value, std::vector<int>& free, Schedule& schedule) {
+  if (schedule.buffers.contains(value.node())) {
+    return;
+  }
+  const Expr bytes = element_count(value.shape()) * size_of(value.dtype());
+  if (free.empty()) {
+    free.push_back(static_cast<int>(schedule.scratch_bytes.size()));
+    schedule.scratch_bytes.push_back(bytes);
+  }
+  const auto chosen = best_fit(free, bytes, schedule);
+  schedule.scratch_bytes[*chosen] = max(schedule.scratch_bytes[*chosen], bytes);
+  schedule.buffers.emplace(value.node(), Buffer{Space::Scratch, *chosen});
+  free.erase(chosen);
+}
+
 }  // namespace
 
 void assign_scratch(Schedule& schedule) {
@@ -24,24 +39,21 @@ void assign_scratch(Schedule& schedule) {
   const bool reuse = enabled("reuse-buffers");
   std::vector<int> free;
   for (const Group& group : schedule.groups) {
-    if (group.base) {
-      schedule.buffers.emplace(group.destination.node(), schedule.buffers.at(group.base.node()));
-    } else if (!schedule.buffers.contains(group.destination.node())) {
-      const Expr bytes = element_count(group.destination.shape()) * size_of(group.destination.dtype());
-      if (free.empty()) {
-        free.push_back(static_cast<int>(schedule.scratch_bytes.size()));
-        schedule.scratch_bytes.push_back(bytes);
+    if (group.by_product) {
+      give_buffer(group.by_product, free, schedule);
+    }
+    for (const Group* member : group.members()) {
+      if (member->base) {
+        schedule.buffers.emplace(member->destination.node(), schedule.buffers.at(member->base.node()));
+        last_readers.at(member->base.node()) = nullptr;  // Its buffer lives on.
       }
-      const auto chosen = best_fit(free, bytes, schedule);
-      schedule.scratch_bytes[*chosen] = max(schedule.scratch_bytes[*chosen], bytes);
-      schedule.buffers.emplace(group.destination.node(), Buffer{Space::Scratch, *chosen});
-      free.erase(chosen);
+      give_buffer(member->destination, free, schedule);
     }
 
     for (const ir::Value& read : group.reads) {
       const Buffer buffer = schedule.buffers.at(read.node());
       const Group*& last_reader = last_readers.at(read.node());
-      if (reuse && buffer.space == Space::Scratch && last_reader == &group && read != group.base) {
+      if (reuse && buffer.space == Space::Scratch && last_reader == &group) {
         free.push_back(buffer.index);
         last_reader = nullptr;  // A group may list a value twice.
       }

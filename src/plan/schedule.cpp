@@ -4,10 +4,16 @@
 #include "ir/index_analysis.h"
 #include "plan/in_place.h"
 #include "plan/memory.h"
+#include "plan/merge.h"
 
 namespace castiron {
 
 using ir::Value;
+
+std::optional<Buffer> Schedule::buffer_of(const Value& value) const {
+  const auto found = buffers.find(value.node());
+  return found != buffers.end() ? std::optional(found->second) : std::nullopt;
+}
 
 View Schedule::view_of(const Value& value) const {
   const std::optional<ir::Strided> strided = ir::as_strided(value);
@@ -49,6 +55,7 @@ Schedule schedule(const ir::Graph& graph, std::span<const int64_t> typical_sizes
   result.groups = std::move(fusion.groups);
   result.unrolled = std::move(fusion.unrolled);
   place_updates(result, pinned.writes);
+  merge_groups(result);
   assign_scratch(result);
   return result;
 }

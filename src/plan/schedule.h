@@ -17,6 +17,7 @@ struct Schedule {
   std::vector<Expr> scratch_bytes;
   std::vector<int64_t> typical_sizes;  ///< Of the size symbols: what choices are tuned for.
 
+  std::optional<Buffer> buffer_of(const ir::Value& value) const;
   /// A matmul's or attention's operand or result, where it lies in memory.
   View view_of(const ir::Value& value) const;
 };

@@ -19,9 +19,25 @@ class LoopPrinter {
   explicit LoopPrinter(BodyPrinter& printer) : printer_(printer) {}
 
   // The statements for one row, or for its columns from `first` up to `last`.
-  std::string row(const std::string& columns) {
+  std::string row(const std::vector<int>& stores, const std::string& columns) {
     std::string text;
-    for (const int id : printer_.needed_for(printer_.body().result, {})) {
+    for (const int store : stores) {
+      text += outside_columns(store, columns);
+    }
+    for (const int store : stores) {
+      if (!scope_.contains(store)) {
+        text +=
+            fmt::format("#pragma GCC ivdep\nfor (Index column = first; column < last; ++column) {{\n{}}}\n",
+                        printer_.statements(store, scope_));
+      }
+    }
+    return text;
+  }
+
+ private:
+  std::string outside_columns(int store, const std::string& columns) {
+    std::string text;
+    for (const int id : printer_.needed_for(store, scope_)) {
       if (printer_.at(id).kind == Instruction::Kind::Reduce) {
         text += reduction(id, columns);
       } else if (!printer_.at(id).variables[kColumn]) {
@@ -31,14 +47,9 @@ class LoopPrinter {
       }
       scope_.insert(id);
     }
-    if (!scope_.contains(printer_.body().result)) {
-      text += fmt::format("#pragma GCC ivdep\nfor (Index column = first; column < last; ++column) {{\n{}}}\n",
-                          printer_.statements(printer_.body().result, scope_));
-    }
     return text;
   }
 
- private:
   std::string reduction(int id, const std::string& columns) {
     const Instruction& reduce = printer_.at(id);
     // PyTorch sums in a cascade. Summing in double is at least as accurate, however long the row.
@@ -80,10 +91,13 @@ return status.worst;
 }}
 )";
 
-constexpr std::string_view kPiece = R"(const Index pieces = {pieces};
-const Index row = item / pieces;
-const Index first = item % pieces * ({piece_columns});
+constexpr std::string_view kPiece = R"(if (const Index own = item - ({start}); own < {items}) {{
+const Index pieces = {pieces};
+const Index row = own / pieces;
+const Index first = own % pieces * ({piece_columns});
 const Index last = op::minimum<Index>(first + {piece_columns}, {columns});
+{statements}continue;
+}}
 )";
 
 GeneratedStep assemble(std::string_view kind, std::string_view statements, const BodyPrinter& printer,
@@ -107,25 +121,34 @@ GeneratedStep generate_loop(const Group& group, const Schedule& schedule) {
     return assemble(operation.kind(), statements, operation.printer(), operation.rows(), operation.length());
   }
 
-  const LoopNest nest = choose_loop_nest(group, schedule);
-  const Expr steps = nest.steps.value_or(1);
-  const Point point = nest.point(group, Expr::variable(kRow, nest.rows),
-                                 Expr::variable(kColumn, nest.columns), Expr::variable(kStep, steps));
-  const Body body = lower_group(group, schedule, point);
-  const Expr piece_columns = group.rows ? nest.columns : min(nest.columns, kPieceColumns);
-  const Expr pieces = group.rows ? 1 : ceil_div(nest.columns, kPieceColumns);
-
+  Body body;
   BodyPrinter printer(body, {"row", "column", "step"});
-  const std::string columns = printer.index(nest.columns);
-  std::string statements = LoopPrinter(printer).row(columns);
-  if (nest.steps) {
-    statements =
-        fmt::format("for (Index step = 0; step < {}; ++step) {{\n{}}}\n", printer.index(steps), statements);
+  std::string text;
+  Expr items = 0;
+  Expr item_cost = 0;
+  for (const Group* member : group.members()) {
+    const LoopNest nest = choose_loop_nest(*member, schedule);
+    const Expr steps = nest.steps.value_or(1);
+    const Point point = nest.point(*member, Expr::variable(kRow, nest.rows),
+                                   Expr::variable(kColumn, nest.columns), Expr::variable(kStep, steps));
+    const std::string columns = printer.index(nest.columns);
+    std::string statements =
+        LoopPrinter(printer).row(lower_group_into(body, *member, schedule, point), columns);
+    if (nest.steps) {
+      statements =
+          fmt::format("for (Index step = 0; step < {}; ++step) {{\n{}}}\n", printer.index(steps), statements);
+    }
+
+    const Expr piece_columns = member->rows ? nest.columns : min(nest.columns, kPieceColumns);
+    const Expr pieces = member->rows ? 1 : ceil_div(nest.columns, kPieceColumns);
+    text += fmt::format(
+        kPiece, fmt::arg("start", printer.index(items)), fmt::arg("items", printer.index(nest.rows * pieces)),
+        fmt::arg("pieces", printer.index(pieces)), fmt::arg("piece_columns", printer.index(piece_columns)),
+        fmt::arg("columns", columns), fmt::arg("statements", statements));
+    items = items + nest.rows * pieces;
+    item_cost = max(item_cost, piece_columns * steps);
   }
-  statements.insert(
-      0, fmt::format(kPiece, fmt::arg("pieces", printer.index(pieces)),
-                     fmt::arg("piece_columns", printer.index(piece_columns)), fmt::arg("columns", columns)));
-  return assemble(kind_of_loop(group), statements, printer, nest.rows * pieces, piece_columns * steps);
+  return assemble(kind_of_loop(group), text, printer, items, item_cost);
 }
 
 }  // namespace castiron::cpu

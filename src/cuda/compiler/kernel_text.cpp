@@ -68,7 +68,10 @@ std::string ChunkPrinter::over_lanes(int result, std::string_view use) const {
 }
 
 std::string ChunkPrinter::store(std::string_view condition) const {
-  const int id = printer_->body().result;
+  return store(printer_->body().result, condition);
+}
+
+std::string ChunkPrinter::store(int id, std::string_view condition) const {
   const Instruction& store = printer_->at(id);
   const int value = store.operands[0];
   const std::optional<Expr> start = vector_start(store);
@@ -79,9 +82,9 @@ std::string ChunkPrinter::store(std::string_view condition) const {
     return over_lanes(value, fmt::format("if ({}) {{\n{}}}\n", condition, printer_->statement(id)));
   }
   const std::string_view type = storage_type(store.dtype);
-  return fmt::format("Vector<{}, {}> result;\n", type, lanes_) +
-         over_lanes(value, fmt::format("result.elements[lane] = narrow<{}>(t{});\n", type, value)) +
-         fmt::format("if ({}) {{\nresult.store(b{} + ({}));\n}}\n", condition, store.buffer,
+  return fmt::format("Vector<{}, {}> v{};\n", type, lanes_, id) +
+         over_lanes(value, fmt::format("v{}.elements[lane] = narrow<{}>(t{});\n", id, type, value)) +
+         fmt::format("if ({}) {{\nv{}.store(b{} + ({}));\n}}\n", condition, id, store.buffer,
                      printer_->index(*start));
 }
 

@@ -34,6 +34,8 @@ class ChunkPrinter {
 
   /// Computes the body's result and stores it, if `condition` holds.
   std::string store(std::string_view condition) const;
+  /// The same for any store instruction.
+  std::string store(int id, std::string_view condition) const;
 
   /// Notes that the caller has printed instruction `id`.
   void mark_printed(int id) { scope_.insert(id); }

@@ -38,6 +38,23 @@ int most_lanes(const Group& group, const LoopNest& nest, const Schedule& schedul
   return lanes;
 }
 
+// A group, lowered for threads that each take a chunk.
+struct Loop {
+  Loop(Body& body, const Group& group, const Schedule& schedule)
+      : nest(choose_loop_nest(group, schedule)),
+        lanes(lanes_for(nest.columns, most_lanes(group, nest, schedule))),
+        chunks(floor_div(nest.columns, lanes)) {
+    const Point point = nest.point(group, Expr::variable(kRow, nest.rows), lane_column(nest.columns, lanes),
+                                   Expr::variable(kStep, nest.steps.value_or(1)));
+    stores = lower_group_into(body, group, schedule, point);
+  }
+
+  LoopNest nest;
+  int lanes;
+  Expr chunks;  ///< In a row.
+  std::vector<int> stores;
+};
+
 // Weights are far away, in DRAM, and do not have to wait for the previous kernel.
 std::string weights_then_wait(ChunkPrinter& chunk, const Body& body, bool knows_chunk) {
   const auto is_early = [&](const Instruction& instruction) {
@@ -48,55 +65,71 @@ std::string weights_then_wait(ChunkPrinter& chunk, const Body& body, bool knows_
   return chunk.outside_lanes(body.result, is_early) + "wait_for_previous_kernel();\n";
 }
 
-// Declares the thread's `chunk` and, under the name `row_name`, which of `rows` that is in.
-void give_each_thread_a_chunk(KernelFrame& frame, BodyPrinter& printer, std::string_view row_name,
-                              const Expr& rows, const Expr& chunks) {
-  frame.threads = kBlockThreads;
-  frame.blocks = ceil_div(rows * chunks, kBlockThreads);
-  frame.statements += fmt::format(
-      "const Index thread = Index(blockIdx.x) * {0} + Index(threadIdx.x);\n"
-      "if (thread >= {1}) {{\nreturn;\n}}\n"
-      "const Index {3} = natural_div<Index>(thread, {2});\n"
-      "const Index chunk = natural_mod<Index>(thread, {2});\n",
-      kBlockThreads, printer.index(rows * chunks), printer.index(chunks), row_name);
-}
-
-void write_elementwise(KernelFrame& frame, BodyPrinter& printer, const LoopNest& nest, int lanes) {
-  give_each_thread_a_chunk(frame, printer, "row", nest.rows, floor_div(nest.columns, lanes));
-  ChunkPrinter chunk(printer, lanes);
-  frame.statements += weights_then_wait(chunk, printer.body(), /*knows_chunk=*/true);
-  frame.statements += chunk.outside_lanes(printer.body().result);
-  frame.statements += chunk.store("true");
+// All loads come before any store, which the compiler could not move them past.
+std::string load_and_store(ChunkPrinter chunk, const Loop& loop, std::string_view condition) {
+  std::string text;
+  for (const int store : loop.stores) {
+    text += chunk.outside_lanes(store);
+  }
+  for (const int store : loop.stores) {
+    text += chunk.store(store, condition);
+  }
+  return text;
 }
 
 constexpr std::string_view kScatter = R"(const Index steps = {steps};
-const Index row = natural_div(row_and_step, steps);
+const Index row = natural_div(line, steps);
 wait_for_previous_kernel();
-scatter_step<{combines}>(natural_mod(row_and_step, steps), steps, [&](Index step) {{
+scatter_step<{combines}>(natural_mod(line, steps), steps, [&](Index step) {{
 {find_position}return t{position};
 }}, [&](Index step) {{
-{loads}{store}}});
+{send}}});
 )";
 
-// For a scatter whose elements can meet.
-void write_scatter(KernelFrame& frame, BodyPrinter& printer, const LoopNest& nest, int lanes, bool combines) {
-  const Expr steps = nest.steps.value_or(1);
-  give_each_thread_a_chunk(frame, printer, "row_and_step", nest.rows * steps, floor_div(nest.columns, lanes));
-  const int store = printer.body().result;
-  const int position = printer.at(store).operands.at(1);
-  ChunkPrinter chunk(printer, lanes);
-  const std::string loads = chunk.outside_lanes(store);
-  frame.header = "rows.cuh";
-  frame.statements +=
-      fmt::format(kScatter, fmt::arg("steps", printer.index(steps)), fmt::arg("combines", combines),
-                  fmt::arg("find_position", printer.statements(position, {})), fmt::arg("position", position),
-                  fmt::arg("loads", loads), fmt::arg("store", chunk.store("true")));
+std::string elementwise_statements(BodyPrinter& printer, const Loop& loop, const Group& group) {
+  ChunkPrinter chunk(printer, loop.lanes);
+  if (!loop.nest.steps) {
+    const std::string early = weights_then_wait(chunk, printer.body(), /*knows_chunk=*/true);
+    return "const Index row = line;\n" + early + load_and_store(chunk, loop, "true");
+  }
+  const int position = printer.at(loop.stores.back()).operands.at(1);
+  return fmt::format(kScatter, fmt::arg("steps", printer.index(*loop.nest.steps)),
+                     fmt::arg("combines", group.destination.as<ir::Scatter>()->combine.has_value()),
+                     fmt::arg("find_position", printer.statements(position, {})),
+                     fmt::arg("position", position), fmt::arg("send", load_and_store(chunk, loop, "true")));
+}
+
+// Each group has a run of blocks to itself.
+constexpr std::string_view kElementwise =
+    R"(if (const Index thread = (Index(blockIdx.x) - ({start})) * {block} + Index(threadIdx.x); thread >= 0 && thread < {threads}) {{
+const Index line = natural_div<Index>(thread, {chunks});
+const Index chunk = natural_mod<Index>(thread, {chunks});
+{statements}return;
+}}
+)";
+
+void write_elementwise(KernelFrame& frame, BodyPrinter& printer, const Loop& loop, const Group& group) {
+  const Expr threads = loop.nest.rows * loop.nest.steps.value_or(1) * loop.chunks;
+  frame.statements += fmt::format(
+      kElementwise, fmt::arg("start", printer.index(frame.blocks)), fmt::arg("block", kBlockThreads),
+      fmt::arg("threads", printer.index(threads)), fmt::arg("chunks", printer.index(loop.chunks)),
+      fmt::arg("statements", elementwise_statements(printer, loop, group)));
+  frame.threads = kBlockThreads;
+  frame.blocks = frame.blocks + ceil_div(threads, kBlockThreads);
+  printer.note_range(frame.blocks * kBlockThreads);
+  if (loop.nest.steps) {
+    frame.header = "rows.cuh";
+  }
 }
 
 class ReductionWriter {
  public:
-  ReductionWriter(BodyPrinter& printer, const LoopNest& nest, int lanes, const Schedule& schedule)
-      : printer_(printer), row_(printer, lanes), rows_(nest.rows), chunks_(floor_div(nest.columns, lanes)) {
+  ReductionWriter(BodyPrinter& printer, const Loop& loop, const Schedule& schedule)
+      : printer_(printer),
+        loop_(loop),
+        row_(printer, loop.lanes),
+        rows_(loop.nest.rows),
+        chunks_(loop.chunks) {
     const int64_t most_chunks = range_of(chunks_).upper;
     const int64_t typical_chunks = std::max<int64_t>(evaluate(chunks_, schedule.typical_sizes), 1);
     is_resident_ =
@@ -176,12 +209,11 @@ class ReductionWriter {
     if (!printer_.at(id).variables[kChunk] && !printer_.at(id).variables[kLane]) {
       return fmt::format("if (own_row == row && own_chunk == 0) {{\n{}}}\n", printer_.statement(id));
     }
-    ChunkPrinter chunk = row_;
-    const std::string loads = chunk.outside_lanes(id);
-    return over_chunks(loads + chunk.store("own_row == row"));
+    return over_chunks(load_and_store(row_, loop_, "own_row == row"));
   }
 
   BodyPrinter& printer_;
+  const Loop& loop_;
   ChunkPrinter row_;
   Expr rows_;
   Expr chunks_;
@@ -192,22 +224,18 @@ class ReductionWriter {
 }  // namespace
 
 GeneratedStep generate_loop(const Group& group, const Schedule& schedule) {
-  const LoopNest nest = choose_loop_nest(group, schedule);
-  const int lanes = lanes_for(nest.columns, most_lanes(group, nest, schedule));
-  const Point point = nest.point(group, Expr::variable(kRow, nest.rows), lane_column(nest.columns, lanes),
-                                 Expr::variable(kStep, nest.steps.value_or(1)));
-  const Body body = lower_group(group, schedule, point);
+  Body body;
   BodyPrinter printer(body, {"row", "step", "chunk", "lane"});
-
   KernelFrame frame;
   frame.kind = kind_of_loop(group);
   frame.header = "prelude.cuh";
-  if (group.rows) {
-    ReductionWriter(printer, nest, lanes, schedule).write(frame);
-  } else if (nest.steps) {
-    write_scatter(frame, printer, nest, lanes, group.destination.as<ir::Scatter>()->combine.has_value());
-  } else {
-    write_elementwise(frame, printer, nest, lanes);
+  for (const Group* member : group.members()) {
+    const Loop loop(body, *member, schedule);
+    if (member->rows) {
+      ReductionWriter(printer, loop, schedule).write(frame);
+    } else {
+      write_elementwise(frame, printer, loop, *member);
+    }
   }
   return assemble(frame, printer);
 }
