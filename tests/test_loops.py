@@ -17,6 +17,11 @@ def test_rows_of_each_length(target, length):
     check(target, row_statistics, torch.randn(37, length))
 
 
+def test_very_many_rows_and_very_long_ones(target):
+    check(target, row_statistics, torch.randn(4099, 768).half())
+    check(target, row_statistics, torch.randn(3, 100003))
+
+
 def test_rows_of_dynamic_length(target):
     def statistics(x):
         return x.softmax(-1), x - x.mean(-1, keepdim=True), x.square().sum()
@@ -73,3 +78,20 @@ def test_concatenations_of_few_and_many_parts(target):
         return rotated * x, torch.cat([x[:, :width].sin() for width in range(1, 9)], 1).sum(1)
 
     check(target, joined, torch.randn(100, 64), torch.randn(1, 64), dynamic_shapes=({0: Dim("rows")},))
+
+
+def test_more_elements_than_an_int32_can_count(target):
+    def model(x, positions):
+        y = x.flip(0) + 1
+        return y, y.flatten()[positions], x.amax(1)
+
+    columns = 2**21 + 8
+    example = (torch.empty(1024, columns, dtype=torch.uint8), torch.tensor([5, 2**31 + 9, -1]))
+    compiled = runnable(target, model, example)
+    x = torch.zeros(1024, columns, dtype=torch.uint8, device=target.device)
+    x[0, -1], x[-1, 5] = 7, 9
+    y, picked, largest = compiled(x, example[1].to(target.device))
+
+    assert (y[-1, -1], y[0, 5], y.count_nonzero()) == (8, 10, x.numel())
+    assert picked.tolist() == [10, 1, 8]
+    assert largest.tolist() == [7, *[0] * 1022, 9]

@@ -12,6 +12,9 @@ HoistedProgram optimize(ir::Graph graph, const Signature& signature, const Capab
   graph = fit_convolutions(decompose_convolutions(graph, capabilities));
   graph = decompose_matmuls(graph, capabilities);  // The two above add some.
   graph = write_in_place(graph);
+  if (enabled("split-reductions")) {
+    graph = split_reductions(graph);
+  }
   if (capabilities.scatters_in_parallel) {
     graph = sort_scatters(graph);  // Layers that write to the same positions then come to share one sort.
   }

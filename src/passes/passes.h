@@ -38,6 +38,9 @@ ir::Graph decompose_matmuls(const ir::Graph& graph, const Capabilities& capabili
 /// tensor, which the planner runs in place.
 ir::Graph write_in_place(const ir::Graph& graph);
 
+/// Reduces a few long rows in two rounds, so that the first has work for every processor.
+ir::Graph split_reductions(const ir::Graph& graph);
+
 /// Sorts the elements of each scatter by position, so that those which meet are side by side.
 ir::Graph sort_scatters(const ir::Graph& graph);
 
