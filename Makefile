@@ -10,7 +10,7 @@ JOBS ?= $(shell nproc)
 TEST_JOBS ?= 2
 PACKED_MODELS := $(if $(MINILM),build/minilm)
 
-.PHONY: build demo test conformance models lint format gpu-pack help
+.PHONY: build demo test conformance fuzz models lint format gpu-pack help
 
 build: .venv/.installed build/build.ninja  ## Build everything, and leave the package and its command in .venv
 	@cmake --build build --parallel $(JOBS)
@@ -29,6 +29,9 @@ conformance: build  ## Run PyTorch's OpInfo samples of every operator, and write
 
 models: build  ## Hold whole models, and a survey of small ones, to the accuracy contract
 	$(BIN)/pytest --quiet tests/full_models.py tests/model_survey.py
+
+fuzz: build  ## Compare 5,000 random programs with eager; FUZZ takes options
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(FUZZ)
 
 lint: build  ## Run only the linters and the type checker
 	@scripts/install_system_packages.sh $(LINT_PACKAGES)

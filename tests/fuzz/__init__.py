@@ -1,0 +1,1 @@
+"""Seeded random programs, compiled and compared with eager. `make fuzz` runs many."""

@@ -1,0 +1,55 @@
+"""The scan, sort and scatter kernels, at the lengths where their tilings change."""
+
+import torch
+from torch.export import Dim
+
+from support import check
+
+LENGTHS = [100, 2, 1, 31, 33, 1024, 1025, 8192, 9001]
+ANY_LENGTH = {1: Dim("length", max=10000)}
+
+
+def with_ties(length):
+    x = torch.randn(3, length).mul(4).round()
+    x[0, ::7] = torch.nan
+    x[1, ::5] = -0.0
+    x[2, ::11] = -torch.inf
+    return x
+
+
+def test_scans(target):
+    def scans(x):
+        return x.cumsum(1), (x > 0).cumsum(1), x.cummax(1).values, x.logcumsumexp(1), x.half().cumsum(0)
+
+    check(target, scans, *[torch.randn(3, length) for length in LENGTHS], dynamic_shapes=[ANY_LENGTH])
+
+
+def test_sorts_are_stable_and_put_nan_last(target):
+    def orders(x):
+        keys = [x, x.double(), x.bfloat16(), x.nan_to_num(0, 9, -9).long() * 2**40, x > 0]
+        return [key.argsort(stable=True, descending=down) for key in keys for down in (False, True)]
+
+    check(target, orders, *map(with_ties, LENGTHS), dynamic_shapes=[ANY_LENGTH])
+
+
+def test_scatters_with_repeated_positions(target):
+    def scatters(positions, x):
+        bins = torch.zeros(3, 10, dtype=x.dtype, device=x.device)
+        rows = x[0, :, None].expand(-1, 8)
+        return (
+            bins.scatter_add(1, positions, x),
+            bins.scatter_reduce(1, positions, x, "amax"),
+            bins.scatter(1, positions, positions * 2),
+            rows.new_zeros(10, 8).index_add(0, positions[0], rows),
+        )
+
+    calls = [(torch.randint(10, (3, length)), torch.randint(-99, 99, (3, length))) for length in LENGTHS]
+    check(target, scatters, *calls, dynamic_shapes=[ANY_LENGTH, ANY_LENGTH])
+
+
+def test_short_windows_and_short_norms(target):
+    def model(x):
+        return x.unflatten(0, (-1, 3)).sum(1), x.softmax(-1), x.T.amin(0) * 2
+
+    compiled = check(target, model, torch.randn(900, 7))
+    assert [step.kind for step in compiled.report().plans[0].steps] == ["loop", "reduction", "loop"]
