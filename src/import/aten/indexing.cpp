@@ -24,8 +24,8 @@ Value index(const Call& call) {
     return take(x, subscripts.axes.front(), subscripts.positions, call.sizes());
   }
   std::vector<int> order = axis_range(0, x.rank());
-  std::ranges::stable_partition(order,
-                                [&](int axis) { return std::ranges::count(subscripts.axes, axis) > 0; });
+  std::erase_if(order, [&](int axis) { return std::ranges::count(subscripts.axes, axis) > 0; });
+  order.insert(order.begin(), subscripts.axes.begin(), subscripts.axes.end());
   return take(ir::permute(x, order), 0, subscripts.positions, call.sizes());
 }
 

@@ -10,7 +10,7 @@ namespace {
 
 std::vector<int> axes_by_falling_stride(const Shape& strides, const Sizes& sizes) {
   std::vector<int> order = axis_range(0, static_cast<int>(strides.size()));
-  std::ranges::stable_sort(order, std::greater(), [&](int axis) { return sizes.example(strides[axis]); });
+  std::ranges::sort(order, {}, [&](int axis) { return std::pair(-sizes.example(strides[axis]), axis); });
   return order;
 }
 
