@@ -35,6 +35,8 @@ std::optional<Spelling> irregular_spelling(std::string_view name) {
       {"any.all_out", "any"},
       {"div.out_mode", "div.Tensor_mode"},
       {"divide.out_mode", "divide.Tensor_mode"},
+      {"empty.out", "empty.memory_format"},
+      {"frobenius_norm.out", "frobenius_norm.dim"},
       {"kthvalue.values", "kthvalue"},
       {"log_sigmoid_forward.output", "log_sigmoid_forward"},
       {"max.dim_max", "max.dim"},

@@ -81,6 +81,7 @@ const Operators& operators() {
     define_activations(ops);
     define_arithmetic(ops);
     define_attention(ops);
+    define_broadcasts(ops);
     define_comparisons(ops);
     define_copies(ops);
     define_diagonals(ops);
@@ -92,6 +93,7 @@ const Operators& operators() {
     define_matmuls(ops);
     define_normalizations(ops);
     define_norms(ops);
+    define_prims(ops);
     define_python_numbers(ops);
     define_ranges(ops);
     define_rearrangements(ops);

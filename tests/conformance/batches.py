@@ -15,7 +15,7 @@ from torch.export import Dim
 import castiron
 from benchmarks.accuracy import copy_with_strides
 
-from .cases import Case, Draw, cases_of, with_out_argument
+from .cases import Case, Draw, at_other_sizes, cases_of, with_out_argument
 from .catalogue import all_operators
 from .judge import Expectation
 
@@ -97,7 +97,8 @@ def _run(expectations: list[Expectation], device: str) -> Iterator[Outcome]:
         return
     batch = Batch([expectation.case for expectation in expectations])
     try:
-        effects = _compile_and_call(batch, device)
+        compiled = _compile(batch, device)
+        effects = _call(compiled, batch.cases)
     except castiron.Error as error:
         if isinstance(error.__cause__, Untraceable):
             errors = error.__cause__.errors
@@ -110,28 +111,47 @@ def _run(expectations: list[Expectation], device: str) -> Iterator[Outcome]:
         else:
             yield Outcome(_verdict_on(str(error)), str(batch.cases[0]), str(error))
         return
-    for expectation, actual in zip(expectations, effects, strict=True):
+    for position, (expectation, actual) in enumerate(zip(expectations, effects, strict=True)):
         difference = expectation.difference_from(actual)
+        # Other sizes may put an index out of range, which on a GPU ends the process.
+        if difference is None and expectation.case.dynamic and device == "cpu":
+            difference = _difference_at_other_sizes(compiled, batch.cases, position)
         yield Outcome(
             Verdict.WRONG if difference else Verdict.PASSED, str(expectation.case), difference or ""
         )
 
 
-def _compile_and_call(batch: Batch, device: str) -> list[list[Any]]:
-    """For each case, its results and then its inputs."""
+def _difference_at_other_sizes(compiled: castiron.Module, cases: list[Case], position: int) -> str | None:
+    """The engine may refuse sizes that break the export's guards, but must be right at those it accepts."""
+    for resized in at_other_sizes(cases[position]):
+        try:
+            actual = _call(compiled, [*cases[:position], resized, *cases[position + 1 :]])[position]
+            expectation = Expectation(resized, "cpu")
+        except (RuntimeError, ValueError, IndexError, AssertionError):
+            continue
+        if difference := expectation.difference_from(actual):
+            return f"at {resized}: {difference}"
+    return None
 
-    def fresh_inputs() -> list[list[Tensor]]:
-        return [[copy_with_strides(tensor).detach() for tensor in case.tensors] for case in batch.cases]
 
+def _inputs_of(cases: list[Case]) -> list[list[Tensor]]:
+    return [[copy_with_strides(tensor).detach() for tensor in case.tensors] for case in cases]
+
+
+def _compile(batch: Batch, device: str) -> castiron.Module:
     axes = [
         [dict.fromkeys(range(tensor.dim()), Dim.AUTO) if case.dynamic else None for tensor in case.tensors]
         for case in batch.cases
     ]
     dynamic_shapes = (axes,) if any(case.dynamic for case in batch.cases) else None
-    compiled = castiron.compile(
-        batch, (fresh_inputs(),), dynamic_shapes=dynamic_shapes, strict=True, target=device
+    return castiron.compile(
+        batch, (_inputs_of(batch.cases),), dynamic_shapes=dynamic_shapes, strict=True, target=device
     )
-    inputs = fresh_inputs()
+
+
+def _call(compiled: castiron.Module, cases: list[Case]) -> list[list[Any]]:
+    """For each case, its results and then its inputs."""
+    inputs = _inputs_of(cases)
     return [[*results, *tensors] for results, tensors in zip(compiled(inputs), inputs, strict=True)]
 
 

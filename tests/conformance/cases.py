@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
@@ -120,6 +120,26 @@ def with_out_argument(case: Case, results: list[Any]) -> Case:
     return Case(
         case.op, case.sample, case.dtype, out=tensors[0] if len(tensors) == 1 else tensors, form="out"
     )
+
+
+def at_other_sizes(case: Case) -> Iterator[Case]:
+    """`case`, with all axes of one size shortened, cut to 1, or lengthened by repeating the last slice."""
+    for size in sorted({size for tensor in case.tensors for size in tensor.shape if size > 1}):
+        for new_size in {1, size - 1, size + 3}:
+            yield _resized(case, size, new_size)
+
+
+def _resized(case: Case, size: int, new_size: int) -> Case:
+    def resize(tensor: Tensor) -> Tensor:
+        kept = torch.arange(new_size, device=tensor.device).clamp(max=size - 1)
+        for axis in range(tensor.dim()):
+            tensor = tensor.index_select(axis, kept) if tensor.shape[axis] == size else tensor
+        return tensor
+
+    first, args, kwargs = pytree.tree_map_only(
+        Tensor, resize, (case.sample.input, case.sample.args, case.sample.kwargs)
+    )
+    return replace(case, sample=SampleInput(first, args=args, kwargs=kwargs))
 
 
 def _has_axis_to_vary(case: Case) -> bool:

@@ -48,10 +48,7 @@ void define_copies(Operators& ops) {
     const Tensor self = call.tensor("self");
     return call.sizes().broadcast(ir::cast(call.value("src"), self.dtype()), self.shape());
   });
-  ops.define({"torch.ops.prims.convert_element_type.default"},
-             [](const Call& call) { return ir::cast(call.value("a"), call.result_record().dtype); });
-  ops.allow_any_dtype({"_to_copy", "clone", "lift_fresh_copy", "_lazy_clone", "copy",
-                       "torch.ops.prims.convert_element_type.default"});
+  ops.allow_any_dtype({"_to_copy", "clone", "lift_fresh_copy", "_lazy_clone", "copy"});
 
   // Export adds this beside a cast, to pin the dtype and device that it saw. An engine fixes both.
   ops.define({"_assert_tensor_metadata"}, [](const Call&) { return Results(); });

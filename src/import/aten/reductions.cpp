@@ -81,12 +81,10 @@ enum class Spread : uint8_t { Variance, Deviation };
 std::vector<Value> spread_and_mean(const Call& call, Spread kind) {
   const Reduction reduction = reduction_of(call);
   const Value x = ir::widen(reduction.x);
-  const Value average = mean(x, reduction.axes);
   const Value correction = call.scalar("correction", x.dtype(), call.flag("unbiased", true) ? 1 : 0);
-  const Value freedom =
-      maximum(size_like(x, reduced_count(x, reduction.axes)) - correction, constant_like(x, 0));
-  const Value variance = sum(power(x - average, 2), reduction.axes) / freedom;
-  return {reduction.result(kind == Spread::Variance ? variance : sqrt(variance)), reduction.result(average)};
+  const Value spread = variance(x, reduction.axes, correction);
+  return {reduction.result(kind == Spread::Variance ? spread : sqrt(spread)),
+          reduction.result(mean(x, reduction.axes))};
 }
 
 Value logsumexp(const Call& call) {
@@ -113,15 +111,25 @@ Reduction reduction_of(const Call& call) {
 Reduction reduction_over(const Call& call, std::vector<int> axes) {
   const Value self = call.value("self");
   std::ranges::sort(axes);
-  Shape result_shape;
-  for (int axis = 0; axis < self.rank(); ++axis) {
-    if (!std::ranges::binary_search(axes, axis)) {
-      result_shape.push_back(self.size(axis));
-    } else if (call.flag("keepdim")) {
-      result_shape.emplace_back(1);
+  const Shape result_shape = shape_without(self.shape(), axes, call.flag("keepdim"));
+  return {at_least_1d(ir::cast(self, call.dtype("dtype").value_or(self.dtype()))), axes, result_shape};
+}
+
+Shape shape_without(const Shape& shape, const std::vector<int>& axes, bool leaves_ones) {
+  Shape result;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (std::ranges::count(axes, axis) == 0) {
+      result.push_back(shape[axis]);
+    } else if (leaves_ones) {
+      result.emplace_back(1);
     }
   }
-  return {at_least_1d(ir::cast(self, call.dtype("dtype").value_or(self.dtype()))), axes, result_shape};
+  return result;
+}
+
+Value variance(const Value& x, const std::vector<int>& axes, const Value& correction) {
+  const Value freedom = maximum(size_like(x, reduced_count(x, axes)) - correction, constant_like(x, 0));
+  return sum(power(x - mean(x, axes), 2), axes) / freedom;
 }
 
 Value summable(const Value& x) {

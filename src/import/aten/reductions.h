@@ -22,6 +22,11 @@ struct Reduction {
 Reduction reduction_of(const Call& call);
 Reduction reduction_over(const Call& call, std::vector<int> axes);
 
+/// The shape that reducing `axes` leaves.
+Shape shape_without(const Shape& shape, const std::vector<int>& axes, bool leaves_ones = false);
+
+/// Divides by the count less `correction`, and keeps `axes`.
+Value variance(const Value& x, const std::vector<int>& axes, const Value& correction);
 /// `x` in the type that its sums and products are computed in.
 Value summable(const Value& x);
 /// Unlike a sum, an extreme of no elements does not exist.

@@ -34,12 +34,14 @@ Value logcumsumexp(const Call& call, const Value& x) {
 }
 
 /// The powers 0 to N - 1 of each element, along a new axis.
-Value vandermonde(const Call& call) {
+Value vandermonde(const Call& call, bool increasing) {
   const Value x = summable(at_least_1d(call.value("x")));
   const Expr count = call.size("N", x.size(-1));
   const Value column = ir::reshape(x, splice(x.shape(), x.rank(), 0, {1}));
   const Value factors = where(is_zero(positions_along({count}, 0)), constant_like(x, 1), column);
-  return ir::convert(ir::scan(ReduceOp::Product, factors, x.rank()), call.result_record().dtype);
+  const Value powers =
+      ir::convert(ir::scan(ReduceOp::Product, factors, x.rank()), call.result_record().dtype);
+  return increasing ? powers : ir::slice(powers, x.rank(), count - 1, count, -1);
 }
 
 }  // namespace
@@ -50,7 +52,8 @@ void define_scans(Operators& ops) {
   ops.define({"cummax"}, extreme(ReduceOp::Maximum));
   ops.define({"cummin"}, extreme(ReduceOp::Minimum));
   ops.unary({"logcumsumexp", "_logcumsumexp"}, Promotion::Float, logcumsumexp);
-  ops.define({"linalg_vander"}, vandermonde);
+  ops.define({"linalg_vander"}, [](const Call& call) { return vandermonde(call, true); });
+  ops.define({"vander"}, [](const Call& call) { return vandermonde(call, call.flag("increasing")); });
 }
 
 }  // namespace castiron::aten

@@ -1,4 +1,4 @@
-// Views that cover all of their base: reshapes, permutations and broadcasts.
+// Views that cover all of their base: reshapes and permutations.
 #include "import/aten/views.h"
 
 #include <algorithm>
@@ -83,14 +83,6 @@ Tensor squeeze(const Call& call) {
   return reshaped_view(x, shape);
 }
 
-Tensor transposed(const Tensor& x, int first, int second) {
-  std::vector<int> order = axis_range(0, x.rank());
-  if (x.rank() >= 2) {
-    std::swap(order[first], order[second]);
-  }
-  return permuted(x, order);
-}
-
 Lowering transpose_named(std::string_view first, std::string_view second) {
   return [first, second](const Call& call) {
     const Tensor x = call.tensor("self");
@@ -116,27 +108,6 @@ Tensor movedim(const Call& call) {
   return permuted(x, order);
 }
 
-/// A size of -1 keeps that of `x`.
-Tensor expanded(const Tensor& x, Shape shape, Sizes& sizes) {
-  const int added = static_cast<int>(shape.size()) - x.rank();
-  for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    if (shape[axis] == -1 && added >= 0 && axis >= added) {
-      shape[axis] = x.shape()[axis - added];
-    }
-    sizes.require_at_most(0, shape[axis]);
-  }
-  const auto write_back = [&sizes](const Value& base, const Value& update) {
-    if (sizes.example(element_count(update.shape())) != sizes.example(element_count(base.shape()))) {
-      fail(
-          "it writes to a view of an expanded tensor, whose elements share memory. Clone that tensor first.");
-    }
-    sizes.require_equal(element_count(update.shape()), element_count(base.shape()));
-    return ir::reshape(update, base.shape());
-  };
-  return x.view({.read = [shape, &sizes](const Value& base) { return sizes.broadcast(base, shape); },
-                 .write_back = write_back});
-}
-
 Lowering at_least(int rank) {
   return [rank](const Call& call) {
     std::vector<Tensor> tensors =
@@ -146,41 +117,6 @@ Lowering at_least(int rank) {
     }
     return tensors;
   };
-}
-
-std::vector<Tensor> broadcast_tensors(const Call& call) {
-  std::vector<Tensor> tensors = call.tensors("tensors");
-  Shape shape;
-  for (const Tensor& x : tensors) {
-    shape = call.sizes().broadcast_shapes(shape, x.shape());
-  }
-  for (Tensor& x : tensors) {
-    x = expanded(x, shape, call.sizes());
-  }
-  return tensors;
-}
-
-/// With "xy", the first vector runs along the second axis, and the second along the first.
-std::vector<Tensor> indexed_meshgrid(const Call& call) {
-  std::vector<Tensor> grids = meshgrid(call.tensors("tensors"), call.sizes());
-  if (call.text("indexing", "ij") == "xy") {
-    std::ranges::transform(grids, grids.begin(), [](const Tensor& grid) { return transposed(grid, 0, 1); });
-  }
-  return grids;
-}
-
-Tensor broadcast_in_dim(const Call& call) {
-  const Tensor x = call.tensor("a");
-  const Shape shape = call.shape("shape");
-  const std::vector<int> axes = call.axes("broadcast_dimensions", static_cast<int>(shape.size()));
-  if (std::ssize(axes) != x.rank()) {
-    fail("got {} broadcast dimensions for {} axes", axes.size(), x.rank());
-  }
-  Shape spaced(shape.size(), 1);
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    spaced.at(axes[axis]) = x.shape()[axis];
-  }
-  return expanded(reshaped_view(x, spaced), shape, call.sizes());
 }
 
 }  // namespace
@@ -208,20 +144,16 @@ Tensor permuted(const Tensor& x, const std::vector<int>& order) {
        .write_back = [inverse](const Value&, const Value& update) { return ir::permute(update, inverse); }});
 }
 
-Tensor matrix_transposed(const Tensor& x) {
-  return transposed(x, x.rank() - 2, x.rank() - 1);
+Tensor transposed(const Tensor& x, int first, int second) {
+  std::vector<int> order = axis_range(0, x.rank());
+  if (x.rank() >= 2) {
+    std::swap(order[first], order[second]);
+  }
+  return permuted(x, order);
 }
 
-std::vector<Tensor> meshgrid(std::vector<Tensor> vectors, Sizes& sizes) {
-  Shape shape;
-  for (const Tensor& vector : vectors) {
-    shape.push_back(element_count(vector.shape()));
-  }
-  for (int axis = 0; axis < std::ssize(vectors); ++axis) {
-    const Shape alone = splice(Shape(shape.size(), 1), axis, 1, {shape[axis]});
-    vectors[axis] = expanded(reshaped_view(vectors[axis], alone), shape, sizes);
-  }
-  return vectors;
+Tensor matrix_transposed(const Tensor& x) {
+  return transposed(x, x.rank() - 2, x.rank() - 1);
 }
 
 Shape shape_of_rank(Shape shape, int rank) {
@@ -244,7 +176,8 @@ Tensor view_or_copy(const Call& call, View view, bool aliases) {
 }
 
 void define_views(Operators& ops) {
-  ops.view({"alias", "detach", "data", "lift", "lift_fresh", "positive", "resolve_conj", "resolve_neg"},
+  ops.view({"alias", "detach", "data", "lift", "lift_fresh", "pin_memory", "requires_grad_", "positive",
+            "resolve_conj", "resolve_neg"},
            [](const Call& call) { return call.tensor("self"); });
 
   ops.view({"view", "_unsafe_view", "_reshape_alias"},
@@ -284,15 +217,6 @@ void define_views(Operators& ops) {
     return permuted(x, order);
   });
   ops.view({"movedim.int", "movedim.intlist", "moveaxis.int", "moveaxis.intlist"}, movedim);
-
-  ops.view({"expand", "broadcast_to"},
-           [](const Call& call) { return expanded(call.tensor("self"), call.shape("size"), call.sizes()); });
-  ops.view({"expand_as"}, [](const Call& call) {
-    return expanded(call.tensor("self"), call.tensor("other").shape(), call.sizes());
-  });
-  ops.view({"broadcast_tensors"}, broadcast_tensors);
-  ops.view({"meshgrid", "meshgrid.indexing"}, indexed_meshgrid);
-  ops.view({"torch.ops.prims.broadcast_in_dim.default"}, broadcast_in_dim);
 }
 
 }  // namespace castiron::aten
