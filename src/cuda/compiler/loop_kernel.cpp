@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "base/error.h"
-#include "base/switches.h"
 #include "codegen/loop_nest.h"
 #include "cuda/compiler/cuda_generator.h"
 #include "cuda/compiler/kernel_text.h"
@@ -139,7 +138,6 @@ class ReductionWriter {
         is_resident_ ? most_chunks : std::min<int64_t>(typical_chunks, kMostRowThreads));
     row_threads_ =
         static_cast<int>(wanted <= kWarp ? std::bit_ceil(wanted) : (wanted + kWarp - 1) / kWarp * kWarp);
-    prefer_a_warp_for_each_row(evaluate(rows_, schedule.typical_sizes));
   }
 
   void write(KernelFrame& frame) {
@@ -168,22 +166,6 @@ class ReductionWriter {
   }
 
  private:
-  // With rows enough to fill the GPU, a warp that takes several chunks a thread needs no barrier, and fewer
-  // exchanges. The loops over those chunks are unrolled, so the compiler still keeps the row in registers.
-  void prefer_a_warp_for_each_row(int64_t typical_rows) {
-    constexpr int64_t kFewestRows = 4096;
-    constexpr int64_t kMostLoadedChunks = 24;
-    const int64_t turns = floor_div(chunks_, kWarp).constant().value_or(0);
-    const int64_t loads =
-        std::ranges::count(printer_.body().instructions, Instruction::Kind::Load, &Instruction::kind);
-    if (typical_rows >= kFewestRows && turns > 1 && chunks_ == turns * kWarp &&
-        turns * loads <= kMostLoadedChunks && enabled("warp-rows")) {
-      is_resident_ = false;
-      row_threads_ = kWarp;
-      unrolled_turns_ = turns;
-    }
-  }
-
   std::string row_values() {
     return row_.outside_lanes(printer_.body().result, [&](const Instruction& instruction) {
       return is_resident_ || !instruction.variables[kChunk];
@@ -191,12 +173,6 @@ class ReductionWriter {
   }
 
   std::string over_chunks(std::string_view statements) const {
-    if (unrolled_turns_ > 0) {
-      return fmt::format(
-          "#pragma unroll\nfor (int turn = 0; turn < {}; ++turn) {{\n"
-          "const Index chunk = own_chunk + turn * kWarpSize;\n{}}}\n",
-          unrolled_turns_, statements);
-    }
     const std::string head =
         is_resident_
             ? "if (own_chunk < chunks)"
@@ -209,8 +185,7 @@ class ReductionWriter {
     const int operand = reduce.operands[0];
     const std::string_view combine = ir::name_of(reduce.reduction);
     // Over many chunks, a float32 running sum would lose more than PyTorch's tree does.
-    const bool sums_many = !is_resident_ && unrolled_turns_ == 0 && reduce.reduction == ir::ReduceOp::Sum &&
-                           is_float(reduce.dtype);
+    const bool sums_many = !is_resident_ && reduce.reduction == ir::ReduceOp::Sum && is_float(reduce.dtype);
     const auto identity = [&](DType dtype) {
       return literal(ir::identity_of(reduce.reduction, dtype), dtype);
     };
@@ -244,7 +219,6 @@ class ReductionWriter {
   Expr chunks_;
   bool is_resident_ = false;
   int row_threads_ = 0;
-  int64_t unrolled_turns_ = 0;
 };
 
 }  // namespace
