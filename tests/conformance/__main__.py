@@ -12,9 +12,9 @@ from pathlib import Path
 import torch
 
 from . import table
-from .batches import Outcome, Verdict
 from .cases import DRAWS
 from .catalogue import operator_names
+from .judge import Outcome, Verdict
 from .workers import run_all
 
 

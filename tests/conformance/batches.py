@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
-from enum import Enum
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -17,26 +16,12 @@ from benchmarks.accuracy import copy_with_strides
 
 from .cases import Case, Draw, at_other_sizes, cases_of, with_out_argument
 from .catalogue import all_operators
-from .judge import Expectation
+from .judge import Expectation, Outcome, Verdict
 
 BATCH_SIZE = 32
 EXPORT_FAILURES = ("torch.export failed", "PyTorch cannot serialise")
 # A castiron.Error that says one of these is a fault of Castiron's, not a refusal.
 FAULTS = ("internal error", "please report", "failed on the generated", "NVRTC", "CUDA")
-
-
-class Verdict(Enum):
-    PASSED = "passed"
-    REFUSED = "refused"
-    WRONG = "wrong"
-    NOT_EXPORTED = "not exported"
-
-
-@dataclass(frozen=True)
-class Outcome:
-    verdict: Verdict
-    case: str
-    detail: str = ""
 
 
 class Untraceable(Exception):
@@ -100,37 +85,42 @@ def _run(expectations: list[Expectation], device: str) -> Iterator[Outcome]:
         compiled = _compile(batch, device)
         effects = _call(compiled, batch.cases)
     except castiron.Error as error:
-        if isinstance(error.__cause__, Untraceable):
-            errors = error.__cause__.errors
-            for case, message in errors.items():
-                yield Outcome(Verdict.NOT_EXPORTED, str(case), message)
-            yield from _run([each for each in expectations if each.case not in errors], device)
-        elif len(expectations) > 1:
-            yield from _run(expectations[: len(expectations) // 2], device)
-            yield from _run(expectations[len(expectations) // 2 :], device)
-        else:
-            yield Outcome(_verdict_on(str(error)), str(batch.cases[0]), str(error))
+        yield from _divide(expectations, error, device)
         return
     for position, (expectation, actual) in enumerate(zip(expectations, effects, strict=True)):
-        difference = expectation.difference_from(actual)
+        outcome = expectation.judge(actual)
         # Other sizes may put an index out of range, which on a GPU ends the process.
-        if difference is None and expectation.case.dynamic and device == "cpu":
-            difference = _difference_at_other_sizes(compiled, batch.cases, position)
-        yield Outcome(
-            Verdict.WRONG if difference else Verdict.PASSED, str(expectation.case), difference or ""
-        )
+        if outcome.verdict == Verdict.PASSED and expectation.case.dynamic and device == "cpu":
+            outcome = _wrong_at_other_sizes(compiled, batch.cases, position) or outcome
+        yield outcome
 
 
-def _difference_at_other_sizes(compiled: castiron.Module, cases: list[Case], position: int) -> str | None:
+def _divide(expectations: list[Expectation], error: castiron.Error, device: str) -> Iterator[Outcome]:
+    untraced = error.__cause__.errors if isinstance(error.__cause__, Untraceable) else {}
+    if len(expectations) == 1:
+        case = expectations[0].case
+        yield Outcome(_verdict_on(str(error)), str(case), untraced.get(case, str(error)))
+        return
+    if untraced:
+        # One failure can spoil the trace of the cases after it, so each gets a try of its own.
+        parts = [[each] for each in expectations if each.case in untraced]
+        parts.append([each for each in expectations if each.case not in untraced])
+    else:
+        parts = [expectations[: len(expectations) // 2], expectations[len(expectations) // 2 :]]
+    for part in parts:
+        yield from _run(part, device)
+
+
+def _wrong_at_other_sizes(compiled: castiron.Module, cases: list[Case], position: int) -> Outcome | None:
     """The engine may refuse sizes that break the export's guards, but must be right at those it accepts."""
     for resized in at_other_sizes(cases[position]):
         try:
             actual = _call(compiled, [*cases[:position], resized, *cases[position + 1 :]])[position]
-            expectation = Expectation(resized, "cpu")
+            outcome = Expectation(resized, "cpu").judge(actual)
         except (RuntimeError, ValueError, IndexError, AssertionError):
             continue
-        if difference := expectation.difference_from(actual):
-            return f"at {resized}: {difference}"
+        if outcome.verdict == Verdict.WRONG:
+            return replace(outcome, detail=f"compiled for {cases[position]}: {outcome.detail}")
     return None
 
 

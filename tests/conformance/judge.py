@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch.testing._internal.common_device_type import precisionOverride, tolera
 from torch.testing._internal.opinfo.core import DecorateInfo
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from benchmarks.accuracy import Widen, copy_with_strides
+from benchmarks.accuracy import TINY_OUTPUT, Widen, copy_with_strides
 
 from .cases import Case, describe
 
@@ -27,6 +28,21 @@ TIES_GO_EITHER_WAY = {
     "sort": 0,
     "topk": 1,
 }
+
+
+class Verdict(Enum):
+    PASSED = "passed"
+    REFUSED = "refused"
+    IMPRECISE = "imprecise"  # outside OpInfo's tolerance, but within Castiron's accuracy contract
+    WRONG = "wrong"
+    NOT_EXPORTED = "not exported"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: Verdict
+    case: str
+    detail: str = ""
 
 
 class FindFactorisation(TorchDispatchMode):
@@ -54,25 +70,36 @@ class Expectation:
         is_random = not torch.equal(before, _generator_state(device))
         self.has_values = not is_random and "empty" not in case.op.name
 
-    def difference_from(self, effects: list[Any]) -> str | None:
-        """None if each of `effects` is within tolerance of eager's, or else of a float64 run's."""
+    def judge(self, effects: list[Any]) -> Outcome:
+        """Eager's own rounding error can exceed the tolerance, so being that near a float64 run passes too."""
+        name = str(self.case)
         if len(effects) != len(self.effects):
-            return f"{len(effects)} results and inputs, where PyTorch has {len(self.effects)}"
+            return Outcome(
+                Verdict.WRONG, name, f"{len(effects)} effects, where PyTorch has {len(self.effects)}"
+            )
+        outcome = Outcome(Verdict.PASSED, name)
         for position, (actual, eager) in enumerate(zip(effects, self.effects, strict=True)):
             difference = self._difference(position, actual, eager)
-            if difference is not None:
-                # Eager's own rounding error can exceed the tolerance.
-                with suppress(Exception):  # not every op has a float64 kernel on the CPU
-                    if self._difference(position, actual, self._exact(position, eager)) is None:
-                        continue
-                return f"result {position}: {difference}"
-        return None
+            if difference is None:
+                continue
+            exact = self._exact(position, eager)
+            if exact is not None and self._difference(position, actual, exact.to(eager.dtype)) is None:
+                continue
+            if exact is None or not _meets_contract(actual, eager, exact):
+                return Outcome(Verdict.WRONG, name, f"result {position}: {difference}")
+            outcome = Outcome(Verdict.IMPRECISE, name, f"result {position}: {difference}")
+        return outcome
 
-    def _exact(self, position: int, eager: Tensor) -> Tensor:
+    def _exact(self, position: int, eager: Any) -> Tensor | None:
+        if not isinstance(eager, Tensor):
+            return None
         tensors = [copy_with_strides(tensor.cpu(), widen=True) for tensor in self.case.tensors]
-        with Widen():
-            effects = [*self.case.call(tensors), *tensors]
-        return effects[position].to(eager.device, eager.dtype)
+        try:
+            with Widen():
+                effects = [*self.case.call(tensors), *tensors]
+        except RuntimeError:  # not every op has a float64 kernel on the CPU
+            return None
+        return effects[position].to(eager.device)
 
     def _difference(self, position: int, actual: Any, expected: Any) -> str | None:
         if not isinstance(expected, Tensor):
@@ -123,6 +150,13 @@ class Expectation:
             elif entry.active_if and entry.device_type in (None, self.device):
                 decorators += entry.decorators
         return decorators
+
+
+def _meets_contract(actual: Tensor, eager: Tensor, exact: Tensor) -> bool:
+    if not eager.is_floating_point() or describe(actual) != describe(eager):
+        return False
+    allowance = 4 * torch.finfo(eager.dtype).eps * exact.norm() if eager.numel() <= TINY_OUTPUT else 0
+    return bool(exact.isfinite().all() and (actual - exact).norm() <= 2 * (eager - exact).norm() + allowance)
 
 
 def _generator_state(device: str) -> Tensor:

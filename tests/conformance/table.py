@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 import torch
 
-from .batches import Outcome, Verdict
 from .cases import Draw
 from .catalogue import LEFT_OUT
+from .judge import Outcome, Verdict
 
 LEAST_SHARE_OVERALL = 0.99
 LEAST_SHARE_OF_AN_OPERATOR = 0.9
@@ -25,8 +25,8 @@ def counts_of(outcomes: Iterable[Outcome]) -> list[int]:
 
 def passing_share(outcomes: Iterable[Outcome]) -> float:
     """Of the samples that PyTorch can export."""
-    passed, refused, wrong, _ = counts_of(outcomes)
-    return passed / (passed + refused + wrong) if refused + wrong else 1.0
+    *exported, _ = counts_of(outcomes)
+    return exported[0] / sum(exported) if any(exported) else 1.0
 
 
 def all_outcomes(results: Results) -> list[Outcome]:
@@ -45,10 +45,11 @@ def meets_target(results: Results) -> bool:
 
 def summary(results: Results) -> str:
     outcomes = all_outcomes(results)
-    passed, refused, wrong, not_exported = counts_of(outcomes)
+    passed, refused, imprecise, wrong, not_exported = counts_of(outcomes)
     return (
         f"{len(results)} operators: {passed} samples pass ({passing_share(outcomes):.2%}), "
-        f"{refused} are refused and {wrong} are wrong. PyTorch cannot export another {not_exported}. "
+        f"{refused} are refused, {imprecise} are imprecise and {wrong} are wrong. "
+        f"PyTorch cannot export another {not_exported}. "
         f"Operators under {LEAST_SHARE_OF_AN_OPERATOR:.0%}: {', '.join(below_target(results)) or 'none'}."
     )
 
@@ -62,7 +63,7 @@ def page(results: Results, device: str, draw: Draw) -> str:
         "[operators.md](operators.md#conformance) says how they are judged."
     )
     lines = ["# Supported operators", "", _wrapped(method), "", _wrapped(summary(results)), ""]
-    lines += ["| OpInfo | Passed | Refused | Wrong | Not exported |", "|---|--:|--:|--:|--:|"]
+    lines += ["| OpInfo | Passed | Refused | Imprecise | Wrong | Not exported |", "|---|--:|--:|--:|--:|--:|"]
     for name, outcomes in sorted(results.items()):
         lines.append(f"| `{name}` | {' | '.join(str(count or '') for count in counts_of(outcomes))} |")
     lines += ["", "## Not run", "", "| Kind | OpInfos |", "|---|---|"]

@@ -12,9 +12,10 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import torch
 
-from .batches import Outcome, Verdict, run_operator
+from .batches import run_operator
 from .cases import Draw
 from .catalogue import all_operators
+from .judge import Outcome, Verdict
 
 Report = Callable[[str, list[Outcome], float], None]
 

@@ -36,19 +36,21 @@ Value diff(const Call& call) {
 Lowering trapezoid(bool is_running) {
   return [is_running](const Call& call) {
     const DType dtype = call.result_record().dtype;
-    const Value y = ir::convert(call.value("y"), compute_type(dtype));
+    const Value y = ir::widen(call.value("y"));
     require_rank("y", y.rank(), 1);
     const int axis = call.axis("dim", y.rank(), -1);
-    Value widths = call.scalar("dx", y.dtype(), 1);
+    // Integers wrap around in PyTorch, until they meet a float.
+    Operand widths{call.scalar("dx", compute_type(dtype), 1), true};
     if (call.has("x")) {
-      const Value x = ir::convert(call.value("x"), y.dtype());
+      const Value x = ir::widen(call.value("x"));
       const Shape shape = x.rank() == 1 ? splice(Shape(y.rank(), 1), axis, 1, x.shape())
                                         : splice(x.shape(), 0, 0, Shape(std::max(y.rank() - x.rank(), 0), 1));
-      widths = with_previous(ScalarOp::Sub, ir::reshape(x, shape), axis);
+      widths = {with_previous(ScalarOp::Sub, ir::reshape(x, shape), axis)};
     }
-    const Promoted factors =
-        promote({{with_previous(ScalarOp::Add, y, axis)}, {widths}}, Promotion::Exact, call.sizes());
-    const Value areas = factors.values[0] * factors.values[1] / 2;
+    const Value heights =
+        with_previous(ScalarOp::Add, call.has("x") ? y : ir::cast(y, compute_type(dtype)), axis);
+    const std::vector<Value> factors = promote({{heights}, widths}, Promotion::Exact, call.sizes()).values;
+    const Value areas = ir::cast(factors[0] * factors[1], compute_type(dtype)) / 2;
     if (is_running) {
       return ir::convert(ir::scan(ReduceOp::Sum, areas, axis), dtype);
     }

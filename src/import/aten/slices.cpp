@@ -84,9 +84,14 @@ std::vector<Tensor> split_into(const Axis& axis, const Shape& lengths, Sizes& si
   return parts;
 }
 
-/// Parts of `length`, the last perhaps shorter. Their number is fixed by the export.
+/// The number of parts is fixed by the export. An `out=` form returns nothing, but is given as many tensors.
+int64_t part_count(const Call& call) {
+  return call.has("out") ? std::ssize(call.tensors("out")) : std::ssize(call.node().outputs);
+}
+
+/// Parts of `length`, the last perhaps shorter.
 std::vector<Tensor> split_evenly(const Call& call, const Axis& axis, const Expr& length) {
-  const auto full_parts = std::max<int64_t>(std::ssize(call.node().outputs) - 1, 0);
+  const auto full_parts = std::max<int64_t>(part_count(call) - 1, 0);
   const Expr last = axis.size - full_parts * length;
   if (axis.size != 0) {
     call.sizes().require_at_most(full_parts > 0 ? 1 : 0, last);
@@ -133,7 +138,7 @@ Lowering split_along(int position) {
 
 std::vector<Tensor> unbind(const Call& call) {
   const Axis axis = axis_of(call, call.tensor("self"));
-  const int64_t count = std::ssize(call.node().outputs);
+  const int64_t count = part_count(call);
   call.sizes().require_equal(axis.size, count);
   std::vector<Tensor> parts;
   for (int64_t index = 0; index < count; ++index) {
