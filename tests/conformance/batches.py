@@ -5,11 +5,12 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.export import Dim
+from torch.export import Dim, ExportedProgram
 
 import castiron
 from benchmarks.accuracy import copy_with_strides
@@ -62,9 +63,11 @@ def run_operator(name: str, device: str, draw: Draw) -> list[Outcome]:
                 expectations.append(_expect(case, device))
             except (RuntimeError, TypeError) as error:
                 outcomes.append(Outcome(Verdict.NOT_EXPORTED, str(case), f"fails in eager: {error}"))
-        expectations = [expectation for expectation in expectations if not expectation.is_left_out]
-        for start in range(0, len(expectations), BATCH_SIZE):
-            outcomes += _run(expectations[start : start + BATCH_SIZE], device)
+        expectations = [each for each in expectations if not each.is_left_out]
+        for _, group in groupby(expectations, lambda each: each.case.form == "decomposed"):
+            alike = list(group)
+            for start in range(0, len(alike), BATCH_SIZE):
+                outcomes += _run(alike[start : start + BATCH_SIZE], device)
         return outcomes
 
 
@@ -129,6 +132,8 @@ def _inputs_of(cases: list[Case]) -> list[list[Tensor]]:
 
 
 def _compile(batch: Batch, device: str) -> castiron.Module:
+    if batch.cases[0].form == "decomposed":
+        return castiron.compile(_decomposed(batch), strict=True, target=device)
     axes = [
         [dict.fromkeys(range(tensor.dim()), Dim.AUTO) if case.dynamic else None for tensor in case.tensors]
         for case in batch.cases
@@ -137,6 +142,13 @@ def _compile(batch: Batch, device: str) -> castiron.Module:
     return castiron.compile(
         batch, (_inputs_of(batch.cases),), dynamic_shapes=dynamic_shapes, strict=True, target=device
     )
+
+
+def _decomposed(batch: Batch) -> ExportedProgram:
+    try:
+        return torch.export.export(batch, (_inputs_of(batch.cases),)).run_decompositions()
+    except Exception as error:
+        raise castiron.Error(f"torch.export failed: {error}") from error
 
 
 def _call(compiled: castiron.Module, cases: list[Case]) -> list[list[Any]]:

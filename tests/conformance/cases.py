@@ -25,7 +25,7 @@ DTYPES = (
     torch.bool,
 )
 
-Form = Literal["functional", "in place", "out"]
+Form = Literal["functional", "in place", "out", "decomposed"]
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Draw:
     static: int
     dynamic: int
     other_dtypes: int  # spread over the dtypes but the first that the operator has
-    other_forms: int  # each of in place and out=
+    other_forms: int  # each of in place, out=, and decomposed to core ATen
     seed: int = 0
     only_dtype: torch.dtype | None = None
 
@@ -111,7 +111,7 @@ def cases_of(op: OpInfo, device: str, draw: Draw) -> list[Case]:
         cases += [Case(op, sample, first, "in place") for sample in some(fitting, draw.other_forms)]
     if op.supports_out:
         cases += [Case(op, sample, first, "out") for sample in some(samples, draw.other_forms)]
-    return cases
+    return cases + [Case(op, sample, first, "decomposed") for sample in some(samples, draw.other_forms)]
 
 
 def with_out_argument(case: Case, results: list[Any]) -> Case:

@@ -71,7 +71,7 @@ class Expectation:
         self.has_values = not is_random and "empty" not in case.op.name
 
     def judge(self, effects: list[Any]) -> Outcome:
-        """Eager's own rounding error can exceed the tolerance, so being that near a float64 run passes too."""
+        """Eager's own rounding error can exceed the tolerance, so a float64 run may stand in for it."""
         name = str(self.case)
         if len(effects) != len(self.effects):
             return Outcome(
