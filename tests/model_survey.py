@@ -10,18 +10,31 @@ from typing import Any
 
 import pytest
 import torch
+from torch import nn
 from torchvision import models
 
-from architectures import Case, on_images, on_samples, on_text_pairs, toy, toy_decoder, toy_encoder
-from support import Target
+from architectures import (
+    BATCH,
+    Case,
+    configured,
+    on_images,
+    on_samples,
+    on_text_pairs,
+    random_tokens,
+    toy,
+    toy_decoder,
+    toy_encoder,
+    without_cache,
+)
+from support import Call, Target
 
 
 def timm_model(name: str, side: int = 64, **settings: Any) -> Case:
     return on_images(pytest.importorskip("timm").create_model(name, num_classes=200, **settings), side)
 
 
-def toy_vision(model_type: str, side: int = 64, **settings: Any) -> Case:
-    return on_images(toy("AutoModel", model_type, image_size=side, **settings), side)
+def vision_model(model_type: str, side: int = 64, **settings: Any) -> Case:
+    return on_images(configured("AutoModel", model_type, image_size=side, **settings), side)
 
 
 def toy_translator(model_type: str, **settings: Any) -> Case:
@@ -39,6 +52,11 @@ def toy_listener(model_type: str, **settings: Any) -> Case:
     return on_samples(toy("AutoModel", model_type, **convolutions, **settings), 800)
 
 
+def on_fixed_text(model: nn.Module) -> Case:
+    """For a model that loops over its tokens in Python."""
+    return Case(without_cache(model), [Call((random_tokens(batch, 8),)) for batch in (2, 3)], (BATCH,))
+
+
 GROUPED = {"num_key_value_heads": 2, "head_dim": 16}
 
 SURVEY: dict[str, Callable[[], Case]] = {
@@ -53,18 +71,36 @@ SURVEY: dict[str, Callable[[], Case]] = {
     "bloom": lambda: toy_decoder("bloom"),
     "gpt-neox": lambda: toy_decoder("gpt_neox"),
     "wav2vec2": lambda: toy_listener("wav2vec2"),
-    "swin": lambda: toy_vision("swin", embed_dim=32, depths=[2, 2], num_heads=[2, 4], window_size=4),
+    "swin": lambda: vision_model("swin", embed_dim=32, depths=[2, 2], num_heads=[2, 4], window_size=4),
     "dinov2, resized": lambda: on_images(toy("AutoModel", "dinov2", image_size=56), 84),
     "convnext": lambda: timm_model("convnext_atto", depths=(1, 1, 1, 1)),
     "efficientnet": lambda: timm_model("tf_efficientnet_lite0"),
     "nfnet": lambda: timm_model("test_nfnet"),
     "mlp-mixer": lambda: timm_model("mixer_s16_224", img_size=64),
-    "poolformer": lambda: timm_model("poolformer_s12", depths=(1, 1, 1, 1)),
+    "poolformer": lambda: timm_model("poolformer_s12"),
     "densenet": lambda: on_images(models.DenseNet(8, (6, 2), 16)),
     "shufflenet": lambda: on_images(models.ShuffleNetV2([2, 2, 2], [24, 48, 96, 192, 256])),
     "lraspp": lambda: on_images(models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)),
     "squeezenet": lambda: on_images(models.squeezenet1_1()),
+    "phi3": lambda: toy_decoder("phi3"),
+    "falcon": lambda: toy_decoder("falcon"),
+    "gptj": lambda: toy_decoder("gptj", rotary_dim=8),
+    "opt": lambda: toy_decoder("opt", ffn_dim=96, word_embed_proj_dim=32),
+    "modernbert": lambda: toy_encoder("modernbert", local_attention=8, cls_token_id=1, sep_token_id=2),
+    "mpnet": lambda: toy_encoder("mpnet"),
+    "mamba": lambda: on_fixed_text(toy("AutoModelForCausalLM", "mamba", state_size=4)),
+    "segformer": lambda: vision_model("segformer", depths=[1, 1, 1, 1]),
+    "levit": lambda: timm_model("levit_128s", img_size=64),
+    "mobilevit": lambda: timm_model("mobilevit_xxs"),
+    "resnest": lambda: timm_model("resnest14d"),
+    "googlenet": lambda: on_images(models.GoogLeNet(aux_logits=False, init_weights=True)),
 }
+
+
+@pytest.fixture(autouse=True)
+def _experts_in_any_precision(monkeypatch: pytest.MonkeyPatch) -> None:
+    """PyTorch's grouped matmul has no float64 form for the reference, and Hugging Face's fallback has."""
+    monkeypatch.setattr("transformers.integrations.moe._can_use_grouped_mm", lambda *arguments: False)
 
 
 @pytest.mark.parametrize("name", SURVEY)

@@ -11,7 +11,7 @@ from torch import Tensor, nn, randn
 from torch.export import Dim
 
 import castiron
-from support import Target, build, check
+from support import Target, build, check, runnable
 
 aten = torch.ops.aten
 
@@ -57,10 +57,7 @@ def test_narrow_matrix_products(default_target: Target) -> None:
         ]
 
     arguments = randn(32, 64), randn(48, 64), torch.tensor([0.5, 3.0])
-    compiled = build(default_target, model, arguments)
-    if not default_target.can_run:
-        default_target.left_unrun = True
-        return
+    compiled = runnable(default_target, model, arguments)
     arguments = tuple(each.to(default_target.device) for each in arguments)
     # There is no float64 form of either op, so the reference is their definition.
     a, b = (each.to(torch.float8_e4m3fn).double() for each in arguments[:2])
@@ -77,10 +74,9 @@ def test_grouped_matrix_products(default_target: Target) -> None:
         tensors = randn(ends[-1], 16).bfloat16(), randn(4, 8, 16).bfloat16(), torch.tensor(ends).int()
         return tuple(each.to(default_target.device) for each in tensors)
 
-    compiled = build(default_target, model, call(3, 3, 20, 21), dynamic_shapes=({0: Dim.DYNAMIC}, None, None))
-    if not default_target.can_run:
-        default_target.left_unrun = True
-        return
+    compiled = runnable(
+        default_target, model, call(3, 3, 20, 21), dynamic_shapes=({0: Dim.DYNAMIC}, None, None)
+    )
     for x, weights, ends in call(3, 3, 20, 21), call(0, 1, 1, 2), call(0, 0, 0, 40), call(9, 18, 27, 33):
         groups = x.double().tensor_split(ends[:-1].tolist())
         expected = torch.cat([rows @ weight.double().T for rows, weight in zip(groups, weights, strict=True)])
@@ -131,6 +127,27 @@ def test_recurrent_layers(default_target: Target) -> None:
             return [self.lstm(x), self.gru(x), self.plain(x), self.cell(x[:, 0])]
 
     check(default_target, Recurrent().eval(), randn(5, 3, 8))
+
+
+def test_fake_quantization(default_target: Target) -> None:
+    """Float64 would round to other levels, so eager is the reference."""
+
+    def model(x: Tensor, low: Tensor, high: Tensor, scale: Tensor, zero: Tensor) -> list[Tensor]:
+        on = x.new_ones(1, dtype=torch.long)
+        observe = torch.fused_moving_avg_obs_fake_quant
+        return [
+            observe(x, on, on, low[:4], high[:4], scale[:4], zero[:4], 0.1, -128, 127, 0, True, True),
+            observe(x, on, on, low[4:], high[4:], scale[4:], zero[4:], 0.1, 0, 255, 0),
+            torch.fake_quantize_per_channel_affine(x * 2, scale[:4], zero[:4], 0, -8, 7),
+            torch.fake_quantize_per_tensor_affine(x, 0.1, 3, 0, 15),
+        ]
+
+    state = [torch.full((5,), torch.inf), torch.full((5,), -torch.inf), torch.ones(5), torch.zeros(5).int()]
+    compiled = runnable(default_target, model, (randn(4, 9), *state))
+    ours, theirs = ([each.to(default_target.device, copy=True) for each in state] for _ in range(2))
+    for shift in 0, 1, -0.5:
+        x = randn(4, 9, device=default_target.device) + shift
+        torch.testing.assert_close([compiled(x, *ours), ours], [model(x, *theirs), theirs])
 
 
 def test_fast_path_of_a_transformer(cpu_target: Target) -> None:

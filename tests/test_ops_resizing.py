@@ -33,6 +33,17 @@ def test_interpolation_modes(default_target: Target) -> None:
     check(default_target, model, randn(2, 3, 9, 11))
 
 
+def test_interpolation_of_bytes_rounds_as_the_cpu_does(cpu_target: Target) -> None:
+    def model(x: Tensor) -> list[Tensor]:
+        return [
+            F.interpolate(x, (14, 9), mode=mode, antialias=antialias)
+            for mode in ("bilinear", "bicubic")
+            for antialias in (False, True)
+        ]
+
+    check(cpu_target, model, (randn(2, 3, 11, 40) * 80 + 128).clamp(0, 255).byte())
+
+
 def test_interpolation_of_dynamic_sizes(default_target: Target) -> None:
     def model(x: Tensor) -> list[Tensor]:
         return [

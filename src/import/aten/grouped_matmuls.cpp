@@ -29,7 +29,7 @@ Value group_of_each(const Expr& length, const Value& ends) {
 ///
 /// The groups' sizes are only known at run time. So each is cut into tiles of the average size, of which
 /// there are at most two for each group, and a batched matmul takes every tile with a copy of its group's
-/// matrix. Rows beyond the last group are unspecified, as they are in PyTorch.
+/// matrix. Rows beyond the last group are zero.
 Value grouped_rows(const Value& a, const Value& b, const Value& ends, Sizes& sizes) {
   const Expr& rows = a.size(0);
   const Expr tile_rows = max(ceil_div(rows, b.size(0)), 1);
@@ -55,8 +55,10 @@ Value grouped_rows(const Value& a, const Value& b, const Value& ends, Sizes& siz
 
   const Value place = within(counting(rows) + lookup(shifts, group_of_each(rows, ends)), tiles * tile_rows);
   const Shape shape{rows, b.size(2)};
-  return ir::gather(ir::reshape(products, {tiles * tile_rows, shape[1]}), shape,
-                    {ir::reshape(place, {rows, 1}), coordinates_of(shape)[1]});
+  const Value result = ir::gather(ir::reshape(products, {tiles * tile_rows, shape[1]}), shape,
+                                  {ir::reshape(place, {rows, 1}), coordinates_of(shape)[1]});
+  const Value is_in_a_group = less(positions_along({rows, 1}, 0), ir::slice(ends, 0, ends.size(0) - 1, 1));
+  return where(is_in_a_group, result, constant_like(result, 0));
 }
 
 /// a[m, k] and b[k, n], with the groups along k, give [groups, m, n].
@@ -71,10 +73,8 @@ Value grouped_depth(const Value& a, const Value& given, const Value& ends, Sizes
   return matmul(own_part(a), ir::transpose(own_part(ir::transpose(b, 0, 1)), 1, 2), a.dtype(), sizes);
 }
 
-Value grouped_matmul(const Call& call) {
+Value grouped_matmul(const Call& call, const Value& a, const Value& b) {
   Sizes& sizes = call.sizes();
-  const Value a = call.value("self");
-  const Value b = call.value("mat2");
   require_rank("each operand", std::min(a.rank(), b.rank()), 2);
   if (call.has("bias") || call.dtype("out_dtype").value_or(a.dtype()) != a.dtype()) {
     fail("like PyTorch, Castiron supports neither a bias nor another dtype for the result");
@@ -100,7 +100,12 @@ Value grouped_matmul(const Call& call) {
 }  // namespace
 
 void define_grouped_matmuls(Operators& ops) {
-  ops.define({"_grouped_mm"}, grouped_matmul);
+  ops.define({"_grouped_mm"},
+             [](const Call& call) { return grouped_matmul(call, call.value("self"), call.value("mat2")); });
+  // What Hugging Face's experts export instead, unless they are bfloat16.
+  ops.define({"torch.ops.transformers.grouped_mm_fallback.default"}, [](const Call& call) {
+    return grouped_matmul(call, call.value("input"), call.value("weight"));
+  });
 }
 
 }  // namespace castiron::aten

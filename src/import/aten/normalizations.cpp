@@ -117,7 +117,10 @@ enum class Statistics : uint8_t { Running, OfBatch, OfInstance };
 
 /// Batch norm and instance norm. The functional forms return the running statistics instead of writing them.
 Results channel_norm(const Call& call, Statistics statistics, bool is_functional = false) {
-  const Value input = call.value("input");
+  Value input = call.value("input");
+  if (element_count(input.shape()) == 0 && call.node().outputs.size() == 1) {
+    return input;  // The running statistics stay as they are.
+  }
   require_rank("input", input.rank(), 2);
   const double epsilon = call.real(call.has("eps") ? "eps" : "epsilon");
   Normalized normalized;

@@ -93,9 +93,9 @@ class Pool {
   Shape taps_;
 };
 
-std::vector<Slide> fixed_slides(const Call& call, const Value& x, int count) {
+std::vector<Slide> strided_slides(const Call& call, const Value& x, const Shape& stride) {
+  const int count = static_cast<int>(stride.size());
   const Shape taps = per_axis(call, "kernel_size", count);
-  const Shape stride = per_axis(call, "stride", count, taps);
   const Shape padding = per_axis(call, "padding", count, {0});
   const Shape dilation = per_axis(call, "dilation", count, {1});
   std::vector<Slide> slides;
@@ -114,6 +114,10 @@ std::vector<Slide> fixed_slides(const Call& call, const Value& x, int count) {
         {.places = places, .taps = taps[i], .start = start, .end = end, .dilation = dilation[i]});
   }
   return slides;
+}
+
+std::vector<Slide> fixed_slides(const Call& call, const Value& x, int count) {
+  return strided_slides(call, x, per_axis(call, "stride", count, call.shape("kernel_size")));
 }
 
 /// Window `i` of `n` covers [floor(i * size / n), ceil((i + 1) * size / n)).
@@ -163,6 +167,42 @@ Lowering average_pool(int count, Slides slides) {
   };
 }
 
+/// Where the windows of a fractional pool start along `axis`, given a number in [0, 1) for each plane.
+Value fractional_starts(const Value& sample, const Shape& shape, int axis, const Expr& last_start) {
+  const Value place = positions_along(shape, axis);
+  const Value step = size_like(sample, last_start) / size_like(sample, max(shape[axis] - 1, 1));
+  const Value start = floor((ir::cast(place, sample.dtype()) + sample) * step) - floor(sample * step);
+  return where(equal(place, ir::iota(shape[axis] - 1)), ir::iota(last_start), ir::cast(start, DType::Int64));
+}
+
+/// Pools at every position, and then picks the windows that "random_samples" selects.
+Lowering fractional_max_pool(int count) {
+  return [=](const Call& call) -> std::vector<Value> {
+    const Value x = ir::stored(call.value("self"));
+    require_rank("self", x.rank(), count + 1);
+    const int first = x.rank() - count;
+    const Pool pool(x, strided_slides(call, x, Shape(count, 1)));
+    const Value maxima = pool.maximum();
+
+    const Shape shape = splice(x.shape(), first, count, per_axis(call, "output_size", count));
+    const Shape planes = splice(x.shape(), first, count, Shape(count, 1));
+    const Expr batch = first > 1 ? x.size(0) : 1;
+    const Value given = call.value("random_samples");
+    require_rank("random_samples", given.rank(), 3);
+    call.sizes().require_at_most(batch, given.size(0));
+    const Value samples =
+        call.sizes().conform(ir::slice(given, 0, 0, batch), {batch, x.size(first - 1), count});
+    const Shape at = coordinates_of(shape);
+    std::vector<ir::GatherIndex> index(at.begin(), at.begin() + first);
+    for (int i = 0; i < count; ++i) {
+      const int component = count == 2 ? 1 - i : i;  // Only the 2-d op has the width's sample first.
+      const Value sample = ir::reshape(ir::slice(ir::widen(samples), 2, component, 1), planes);
+      index.emplace_back(fractional_starts(sample, shape, first + i, maxima.size(first + i) - 1));
+    }
+    return {ir::gather(maxima, shape, index), ir::gather(pool.positions_of(maxima), shape, index)};
+  };
+}
+
 /// Puts each element at the position in its plane that "indices" gives, among zeros.
 Lowering max_unpool(int count) {
   return [=](const Call& call) {
@@ -188,6 +228,8 @@ void define_pooling(Operators& ops) {
   ops.define({"adaptive_max_pool1d"}, max_pool(1, adaptive_slides));
   ops.define({"adaptive_max_pool2d"}, max_pool(2, adaptive_slides));
   ops.define({"adaptive_max_pool3d"}, max_pool(3, adaptive_slides));
+  ops.define({"fractional_max_pool2d"}, fractional_max_pool(2));
+  ops.define({"fractional_max_pool3d"}, fractional_max_pool(3));
 
   ops.define({"avg_pool1d"}, average_pool(1, fixed_slides));
   ops.define({"avg_pool2d"}, average_pool(2, fixed_slides));
