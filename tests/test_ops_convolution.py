@@ -39,6 +39,11 @@ def test_pooling(target: Target) -> None:
         return {
             "max": F.max_pool2d(x, 3, 2, 1),
             "max with positions": F.max_pool2d(steps, 3, 2, 1, (1, 2), ceil_mode=True, return_indices=True),
+            "max of no element": F.max_pool2d(x[:, :, :1], 2, 1, 1, 2, return_indices=True),
+            "fractional max": F.fractional_max_pool2d_with_indices(
+                x, 2, (5, 4), _random_samples=x[..., 0, :2].sigmoid()
+            ),
+            "unpooled": F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2, output_size=(9, 11)),
             "adaptive max": F.adaptive_max_pool2d(steps, (4, 3), return_indices=True),
             "average": F.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
             "average of the input alone": F.avg_pool1d(x[0], 4, 3, 2, count_include_pad=False),

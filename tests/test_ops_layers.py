@@ -42,6 +42,7 @@ def test_distances(default_target: Target) -> None:
             "direct": torch.cdist(x, y, 3),
             "pairs": torch.pdist(x[0], torch.inf),
             "pairwise": F.pairwise_distance(x[:, :7], y),
+            "of bytes, which wrap": F.pairwise_distance((x[:, :7] > 0).byte(), (y > 0).byte()),
             "cross": torch.linalg.cross(x[:, :7, :3], y[:1, :, :3]),
         }
 

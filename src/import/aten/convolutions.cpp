@@ -31,26 +31,86 @@ std::vector<ir::Window> windows_of(const Call& call, const Shape& taps, bool nam
   return windows;
 }
 
-/// The window with which a plain convolution computes the transpose of one that had `forward`.
-ir::Window transposed_window(const ir::Window& forward, const Expr& taps, const Expr& output_padding) {
-  const Expr reach = forward.dilation * (taps - 1);
-  return {.dilation = forward.dilation,
-          .pad_before = reach - forward.pad_before,
-          .pad_after = reach - forward.pad_after + output_padding,
-          .input_dilation = forward.stride};
+/// The reverse of ir::unfold_windows, which adds up what overlaps: the axes from `first_axis` on become
+/// `image`, and those of the taps go. Each pixel looks for the windows that cover it.
+Value fold_windows(const Value& x, int first_axis, const std::vector<ir::Window>& windows,
+                   const Shape& image) {
+  const int count = static_cast<int>(windows.size());
+  const int rank = x.rank() - count;
+  // Without dilation, only every `stride`th tap can fall on a given pixel.
+  Shape tap_steps;
+  Shape candidates;
+  for (int i = 0; i < count; ++i) {
+    tap_steps.push_back(windows[i].dilation == 1 ? windows[i].stride : 1);
+    candidates.push_back(ceil_div(x.size(rank + i), tap_steps[i]));
+  }
+  const auto covering = [&](const Shape& domain, const Shape& candidate) {
+    Shape index = coordinates_of(std::span(domain).first(rank));
+    Expr covers = 1;
+    for (int i = 0; i < count; ++i) {
+      const ir::Window& window = windows[i];
+      const Expr pixel = index[first_axis + i] + window.pad_before;
+      index.push_back(mod(pixel, tap_steps[i]) + candidate[i] * tap_steps[i]);
+      if (window.dilation == 1) {
+        index[first_axis + i] = floor_div(pixel, window.stride) - candidate[i];
+      } else {
+        const Expr start = pixel - candidate[i] * window.dilation;
+        index[first_axis + i] = floor_div(start, window.stride);
+        covers = min(covers, is_equal(mod(start, window.stride), 0));
+      }
+    }
+    return ir::reindex_or(x, domain, index, constant_like(x, 0), covers);
+  };
+  const Shape shape = splice(splice(x.shape(), rank, count, {}), first_axis, count, image);
+  return ir::reduce_taps(x.dtype() == DType::Bool ? ReduceOp::Maximum : ReduceOp::Sum, shape, candidates,
+                         covering);
 }
 
-/// Its weight: [channels, filters / groups, taps...] to [filters, channels / groups, reversed taps...].
-Value transposed_weight(const Value& weight, int64_t groups) {
-  const Expr channels = floor_div(weight.size(0), groups);
-  const Expr filters = max(weight.size(1), 1);
-  const Shape shape = splice(weight.shape(), 0, 2, {weight.size(1) * groups, channels});
-  const Shape at = coordinates_of(shape);
-  Shape index{floor_div(at[0], filters) * channels + at[1], mod(at[0], filters)};
-  for (int axis = 2; axis < weight.rank(); ++axis) {
-    index.push_back(shape[axis] - 1 - at[axis]);
+/// The operands of either kind of convolution, with their channels last.
+struct Operands {
+  Value x;
+  Value weight;
+  Value bias;
+  ir::Convolution options;
+};
+
+Value plain_convolution(const Call& call, const Operands& operands) {
+  const auto& [x, weight, bias, options] = operands;
+  for (int axis = 1; axis < x.rank() - 1; ++axis) {
+    call.sizes().require_at_most(
+        1, ir::window_count(x.size(axis), weight.size(axis), options.windows[axis - 1]));
   }
-  return ir::reindex(weight, shape, index);
+  return ir::convolution(x, weight, bias, options);
+}
+
+/// A matmul gives what each pixel adds to every tap of its window, and the windows are then added up. The
+/// weight is [channels, taps..., filters / groups].
+Value transposed_convolution(const Call& call, const Operands& operands) {
+  const auto& [x, weight, bias, options] = operands;
+  const int count = x.rank() - 2;
+  const Expr groups = options.groups;
+  const Expr depth = floor_div(x.size(-1), groups);
+  const Shape pixels = splice(x.shape(), count + 1, 1, {});
+  const Shape taps(weight.shape().begin() + 1, weight.shape().end() - 1);
+  const Expr& filters = weight.size(-1);
+
+  const Value rows = ir::transpose(ir::reshape(x, {element_count(pixels), groups, depth}), 0, 1);
+  const Value columns =
+      ir::transpose(ir::reshape(weight, {groups, depth, element_count(taps) * filters}), 1, 2);
+  const Value products = ir::reshape(ir::matmul(rows, columns, {}, compute_type(x.dtype())),
+                                     {groups, element_count(pixels), element_count(taps), filters});
+  const Value windows = ir::reshape(ir::permute(products, {1, 0, 3, 2}),
+                                    splice(taps, 0, 0, splice(pixels, count + 1, 0, {groups * filters})));
+
+  Shape image = per_axis(call, "output_padding", count, {0});
+  for (int i = 0; i < count; ++i) {
+    const ir::Window& window = options.windows[i];
+    image[i] = image[i] + (x.size(i + 1) - 1) * window.stride + (taps[i] - 1) * window.dilation + 1 -
+               window.pad_before - window.pad_after;
+    call.sizes().require_at_most(1, image[i]);
+  }
+  const Value sums = fold_windows(windows, 1, options.windows, image);
+  return ir::convert(bias ? sums + ir::widen(bias) : sums, x.dtype());
 }
 
 enum class Form : uint8_t { Plain, NamedPadding, Transposed };
@@ -60,41 +120,36 @@ Value convolution(const Call& call, Form form) {
   const Value input = call.value("input");
   Value weight = call.value("weight");
   require_rank("weight", weight.rank(), 3);
-  require_rank("input", input.rank(), weight.rank() - 1);
-  if (is_complex(input.dtype()) || input.dtype() != weight.dtype()) {
-    fail("'input' and 'weight' must have the same real dtype, but are {} and {}", name_of(input.dtype()),
-         name_of(weight.dtype()));
+  const bool is_batched = input.rank() == weight.rank();
+  const Value x = is_batched ? input : ir::reshape(input, splice(input.shape(), 0, 0, {1}));
+  if (x.rank() != weight.rank() || x.dtype() != weight.dtype()) {
+    fail("an input of {} with {} axes does not go with a weight of {} with {}", name_of(x.dtype()),
+         input.rank(), name_of(weight.dtype()), weight.rank());
   }
   const int64_t groups = call.integer("groups", 1);
   sizes.require_at_most(1, groups);
   weight = sizes.conform(weight, splice(weight.shape(), 0, 1, {floor_div(weight.size(0), groups) * groups}));
 
-  const Shape taps = splice(weight.shape(), 0, 2, {});
-  std::vector<ir::Window> windows = windows_of(call, taps, form == Form::NamedPadding);
+  Expr channels = weight.size(1) * groups;
+  Expr filters = weight.size(0);
   if (form == Form::Transposed) {
-    const Shape output_padding = per_axis(call, "output_padding", weight.rank() - 2, {0});
-    for (size_t axis = 0; axis < taps.size(); ++axis) {
-      windows[axis] = transposed_window(windows[axis], taps[axis], output_padding[axis]);
-    }
-    weight = transposed_weight(weight, groups);
+    std::swap(channels, filters);
   }
-
-  const bool is_batched = input.rank() >= weight.rank();
-  Value x = is_batched ? input : ir::reshape(input, splice(input.shape(), 0, 0, {1}));
-  x = sizes.conform(x, splice(x.shape(), 1, 1, {weight.size(1) * groups}));
-  if (x.rank() != weight.rank()) {
-    fail("'input' has {} axes, but 'weight' has {}", x.rank(), weight.rank());
-  }
-  for (int axis = 0; axis < std::ssize(taps); ++axis) {
-    sizes.require_at_most(1, ir::window_count(x.size(axis + 2), taps[axis], windows[axis]));
-  }
-  Value bias;
-  if (call.has("bias")) {
-    bias = ir::convert(sizes.conform(call.value("bias"), {weight.size(0)}), x.dtype());
-  }
-  const Value result = channels_first(
-      ir::convolution(channels_last(x), channels_last(weight), bias, {.windows = windows, .groups = groups}));
+  const Operands operands{
+      .x = channels_last(sizes.conform(x, splice(x.shape(), 1, 1, {channels}))),
+      .weight = channels_last(weight),
+      .bias =
+          call.has("bias") ? ir::convert(sizes.conform(call.value("bias"), {filters}), x.dtype()) : Value(),
+      .options = {windows_of(call, splice(weight.shape(), 0, 2, {}), form == Form::NamedPadding), groups}};
+  const Value result = channels_first(form == Form::Transposed ? transposed_convolution(call, operands)
+                                                               : plain_convolution(call, operands));
   return is_batched ? result : without_axis(result, 0);
+}
+
+/// [..., a, b, c, d] to [..., c, d, a, b].
+Value swap_last_pairs(const Value& x) {
+  const int rank = x.rank();
+  return ir::transpose(ir::transpose(x, rank - 4, rank - 2), rank - 3, rank - 1);
 }
 
 /// [..., channels, height, width] to [..., channels * taps, places].
@@ -107,12 +162,10 @@ Value image_to_columns(const Call& call) {
       ir::unfold_windows(x, channel_axis + 1, taps, windows_of(call, taps), constant_like(x, 0));
   call.sizes().require_at_most(1, min(windows.size(-4), windows.size(-3)));
   const Shape columns{x.size(channel_axis) * element_count(taps), windows.size(-4) * windows.size(-3)};
-  const Value taps_first = ir::transpose(ir::transpose(windows, channel_axis + 1, channel_axis + 3),
-                                         channel_axis + 2, x.rank() + 1);
-  return ir::reshape(taps_first, splice(x.shape(), channel_axis, 3, columns));
+  return ir::reshape(swap_last_pairs(windows), splice(x.shape(), channel_axis, 3, columns));
 }
 
-/// The reverse, which adds up what overlaps. Each pixel looks for the windows that cover it.
+/// The reverse, which adds up what overlaps.
 Value columns_to_image(const Call& call) {
   const Value given = call.value("self");
   require_rank("self", given.rank(), 2);
@@ -125,25 +178,11 @@ Value columns_to_image(const Call& call) {
   const Expr channels = floor_div(given.size(-2), element_count(taps));
 
   const Shape flat{channels * element_count(taps), element_count(places)};
-  const Value x =
-      ir::reshape(call.sizes().conform(ir::widen(given), splice(given.shape(), channel_axis, 2, flat)),
-                  splice(given.shape(), channel_axis, 2, {channels, taps[0], taps[1], places[0], places[1]}));
-  const auto covering = [&](const Shape& domain, const Shape& tap) {
-    const Shape at = coordinates_of(domain);
-    Shape index(at.begin(), at.begin() + channel_axis + 1);
-    index.insert(index.end(), tap.begin(), tap.end());
-    Expr covers = 1;
-    for (const int axis : {0, 1}) {
-      const ir::Window& window = windows[axis];
-      const Expr start = at[channel_axis + 1 + axis] + window.pad_before - tap[axis] * window.dilation;
-      index.push_back(floor_div(start, window.stride));
-      covers = min(covers, is_equal(mod(start, window.stride), 0));
-    }
-    return ir::reindex_or(x, domain, index, constant_like(x, 0), covers);
-  };
-  const ReduceOp add = x.dtype() == DType::Bool ? ReduceOp::Maximum : ReduceOp::Sum;
-  const Shape shape = splice(given.shape(), channel_axis, 2, {channels, image[0], image[1]});
-  return ir::convert(ir::reduce_taps(add, shape, taps, covering), given.dtype());
+  const Value columns = call.sizes().conform(ir::widen(given), splice(given.shape(), channel_axis, 2, flat));
+  const Value taps_first = ir::reshape(
+      columns, splice(given.shape(), channel_axis, 2, {channels, taps[0], taps[1], places[0], places[1]}));
+  return ir::convert(fold_windows(swap_last_pairs(taps_first), channel_axis + 1, windows, image),
+                     given.dtype());
 }
 
 }  // namespace

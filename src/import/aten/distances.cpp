@@ -55,12 +55,11 @@ Value pair_distances(const Call& call) {
 }
 
 Value pairwise_distance(const Call& call) {
-  const Promoted operands = call.promote({"x1", "x2"}, Promotion::Float);
-  const Value difference = operands.values[0] - operands.values[1] + call.real("eps", 1e-6);
-  const Value norms = row_norms(difference, call.real("p", 2));
+  const Promoted operands = call.promote({"x1", "x2"}, Promotion::Arithmetic);
+  const Value difference = as_float(operands.values[0] - operands.values[1]) + call.real("eps", 1e-6);
+  const Value norms = ir::convert(row_norms(difference, call.real("p", 2)), call.result_record().dtype);
   const bool keeps_axis = call.flag("keepdim") && difference.rank() > 0;
-  return operands.result(keeps_axis ? ir::reshape(norms, splice(norms.shape(), norms.rank(), 0, {1}))
-                                    : norms);
+  return keeps_axis ? ir::reshape(norms, splice(norms.shape(), norms.rank(), 0, {1})) : norms;
 }
 
 Value distance(const Call& call) {

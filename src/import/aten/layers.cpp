@@ -98,6 +98,10 @@ bool reads_result(const Call& call, size_t position) {
   return output != nullptr && is_read(*call.scope().graph, output->name);
 }
 
+Value as_float(const Value& x) {
+  return is_float(x.dtype()) ? x : ir::cast(x, DType::Float32);
+}
+
 Value without_axis(const Value& x, int axis) {
   return ir::reshape(x, splice(x.shape(), axis, 1, {}));
 }

@@ -37,6 +37,9 @@ Results with_private_results(const Call& call, Results results, std::optional<si
 /// Whether the program uses the op's result at `position`.
 bool reads_result(const Call& call, size_t position);
 
+/// Integers as float32. PyTorch's composite ops do this late, so their integer steps wrap around.
+Value as_float(const Value& x);
+
 /// Removes an axis of size 1.
 Value without_axis(const Value& x, int axis);
 /// Sums over `axis`, and removes it.

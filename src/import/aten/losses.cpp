@@ -83,7 +83,9 @@ Value kl_divergence(const Call& call, const Value& x, const Value& target) {
 }
 
 Value poisson(const Call& call, const Value& x, const Value& target) {
-  Value losses = call.flag("log_input") ? exp(x) - target * x : x - target * log(x + call.real("eps"));
+  const Promoted exact = call.promote({"input", "target"}, Promotion::Arithmetic);
+  Value losses = call.flag("log_input") ? exp(x) - as_float(exact.values[0] * exact.values[1])
+                                        : x - target * log(x + call.real("eps"));
   if (!call.flag("full")) {
     return losses;
   }
@@ -99,19 +101,19 @@ Value hinge_embedding(const Call& call, const Value& x, const Value& target) {
 }
 
 Value margin_ranking(const Call& call) {
-  const Promoted operands = call.promote({"input1", "input2", "target"}, Promotion::Float);
+  const Promoted operands = call.promote({"input1", "input2", "target"}, Promotion::Arithmetic);
   const std::vector<Value>& x = operands.values;
-  return reduced(call, positive_part(-x[2] * (x[0] - x[1]) + call.real("margin", 0)));
+  return reduced(call, positive_part(as_float(-x[2] * (x[0] - x[1])) + call.real("margin", 0)));
 }
 
 Value cosine_embedding(const Call& call) {
   constexpr double kEpsilon = 1e-12;
-  const Promoted operands = call.promote({"input1", "input2"}, Promotion::Float);
+  const Promoted operands = call.promote({"input1", "input2"}, Promotion::Arithmetic);
   const Value& a = operands.values[0];
   const Value& b = operands.values[1];
   require_rank("each input", std::min(a.rank(), b.rank()), 1);
   const auto dot = [](const Value& x, const Value& y) {
-    const Value products = x * y;
+    const Value products = as_float(x * y);
     return sum_along(products, products.rank() - 1);
   };
   const Value cosine = dot(a, b) / sqrt((dot(a, a) + kEpsilon) * (dot(b, b) + kEpsilon));
@@ -125,9 +127,9 @@ Value cosine_embedding(const Call& call) {
 }
 
 Value triplet_margin(const Call& call) {
-  const Promoted operands = call.promote({"anchor", "positive", "negative"}, Promotion::Float);
+  const Promoted operands = call.promote({"anchor", "positive", "negative"}, Promotion::Arithmetic);
   const auto distance = [&](int from, int to) {
-    const Value difference = operands.values[from] - operands.values[to] + call.real("eps", 1e-6);
+    const Value difference = as_float(operands.values[from] - operands.values[to]) + call.real("eps", 1e-6);
     return row_norms(difference, call.real("p", 2));
   };
   const Value to_negative = call.flag("swap") ? minimum(distance(0, 2), distance(1, 2)) : distance(0, 2);

@@ -33,17 +33,24 @@ class Pool {
   /// Where in its plane each window's maximum lies: the first of equals, but the last of several NaNs.
   Value positions_of(const Value& maxima) const {
     const Shape plane(x_.shape().begin() + first_axis(), x_.shape().end());
+    const Value nowhere = ir::iota(element_count(plane));
     const auto rank_of_tap = [&](const Shape& domain, const Shape& tap) {
       const Access access = locate(domain, tap);
       const Value value = ir::reindex_or(x_, domain, access.index, constant_like(x_, 0));
       const Value best = ir::reindex(maxima, domain, coordinates_of(shape_));
       const Value position = ir::iota(flatten(std::span(access.index).subspan(first_axis()), plane), domain);
-      const Value nowhere = ir::iota(element_count(plane));
       const Value rank = where(is_nan(value), ~position, where(equal(value, best), position, nowhere));
       return where(ir::mask(access.inside, domain), rank, nowhere);
     };
     const Value first = ir::reduce_taps(ReduceOp::Minimum, shape_, taps_, rank_of_tap);
-    return where(is_negative(first), ~first, first);
+
+    // A dilated window can straddle the input. PyTorch then gives its first tap that is not before the input.
+    Shape start;
+    for (const Slide& slide : slides_) {
+      start.push_back(max(slide.start, mod(slide.start, slide.dilation)));
+    }
+    const Value found = where(is_negative(first), ~first, first);
+    return where(equal(first, nowhere), ir::iota(flatten(start, plane), shape_), found);
   }
 
   /// Divides by `divisor` if there is one, and otherwise by the size of each window.
