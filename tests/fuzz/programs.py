@@ -8,13 +8,14 @@ round come only at the very end.
 from __future__ import annotations
 
 import random
+import re
 from dataclasses import dataclass
 from functools import cache
 
 import torch
 from torch import Tensor, nn
 
-# x, y and z are tensors; d and e axes of x; k a small size; n a number; t a dtype.
+# x, y and z are tensors; d and e axes of x; k a small size; n a number; t a dtype, and f a float one.
 VIEWS = [
     "{x}.transpose({d}, {e})",
     "{x}.movedim({d}, {e})",
@@ -80,8 +81,8 @@ COMPUTATIONS = [
     "{x}.unfold({d}, {k}, 1).amax(-1)",
     "{x}.index_select({d}, picks % {x}.shape[{d}])",
     "{x}.gather({d}, {y}.long() % {x}.shape[{d}])",
-    "{x} @ {y}.to({x}.dtype).transpose(-1, -2)",
-    "{x} @ {y}.to({x}.dtype)",
+    "{x}.to({f}) @ {y}.to({f}).transpose(-1, -2)",
+    "{x}.to({f}) @ {y}.to({f})",
     "{x}.sum({d})",
     "{x}.sum(({d}, {e}), keepdim=True)",
     "{x}.sum()",
@@ -149,7 +150,7 @@ def run_exactly(line: str, values: dict[str, Tensor]) -> Tensor:
     """Raises ValueError if the result is rounded, or might make a later one so."""
     operands = {name: values[name] for name in compiled_line(line).co_names if name in values}
     wide = {name: x.double().clone() if x.is_floating_point() else x.clone() for name, x in operands.items()}
-    exact = run_line(line, wide).double()
+    exact = run_line(re.sub(r"torch\.b?float\d+", "torch.float64", line), wide).double()
     result = run_line(line, values)
     is_simple = (exact.abs() <= LARGEST_NUMBER) & (exact % FINEST_STEP == 0)
     if not (result.numel() <= MOST_ELEMENTS and is_simple.all() and torch.equal(result.double(), exact)):
@@ -222,8 +223,9 @@ class Drawer:
             if self.values[y].untyped_storage().data_ptr() == target.untyped_storage().data_ptr():
                 y += ".clone()"  # otherwise eager's result depends on the order of its loops
         d, e = (self.random.randrange(-1, max(target.dim(), 1)) for _ in range(2))
-        fields = {"k": choose([1, 2, 3]), "n": choose([-2, 0, 1, 3, 0.5]), "t": f"torch.{choose(DTYPES)}"}
-        return template.format(x=x, y=y, z=z, d=d, e=e, **fields)
+        k, n = choose([1, 2, 3]), choose([-2, 0, 1, 3, 0.5])
+        t, f = f"torch.{choose(DTYPES)}", f"torch.{choose(FLOATS)}"
+        return template.format(x=x, y=y, z=z, d=d, e=e, k=k, n=n, t=t, f=f)
 
     def add_line(self) -> None:
         templates = self.random.choice([VIEWS, WRITES, COMPUTATIONS, COMPUTATIONS])
