@@ -97,12 +97,12 @@ def test_gates_are_epilogues(hopper, rows):
     "tiling",
     [
         "1x64x48-half",
-        "1x128x64-a",
-        "2x64x256-b",
+        "1x128x64",
+        "2x64x256-cluster",
         "2x128x96",
-        "3x64x160-a",
+        "3x64x160-cluster",
         "2x64x32-turns",
-        "2x128x128-turns-b",
+        "2x128x128-turns-cluster",
     ],
 )
 def test_each_kind_of_tiling(hopper, tiling, monkeypatch, capfd):
@@ -118,12 +118,19 @@ def test_each_kind_of_tiling(hopper, tiling, monkeypatch, capfd):
     assert f"={tiling}," in capfd.readouterr().err
 
 
+def test_overlapping_tiles_add_to_an_input_once(hopper):
+    def accumulate(total, x, weight):
+        total += F.linear(x, weight)
+
+    check(hopper, accumulate, (randn(5001, 1000), randn(5001, 64), randn(1000, 64)))
+
+
 @pytest.mark.parametrize(("rows", "dtype"), [(1, torch.bfloat16), (13, torch.float16)])
 def test_few_rows(hopper, rows, dtype):
     def products(x, weight, residual, a, b):
         return F.linear(x, weight) + residual, a @ b.mT
 
-    shapes = [(rows, 4200), (1001, 4200), (rows, 1001), (5, rows, 40), (5, 37, 40)]
+    shapes = [(rows, 4200), (2501, 4200), (rows, 2501), (5, rows, 40), (5, 37, 40)]
     check(hopper, products, tuple(randn(*shape, dtype=dtype) for shape in shapes))
 
 

@@ -36,6 +36,23 @@ def test_bert_takes_seven_of_our_own_kernels_a_layer():
     assert compiled.report().memory.weight_bytes < 1.01 * weight_bytes
 
 
+def test_a_gated_block_is_a_norm_and_two_matmuls():
+    block = workloads.GatedBlock(width=128, inner=192)
+    assert kinds(build(HOPPER, block, torch.randn(300, 128))) == ["reduction", "matmul", "matmul"]
+
+
+def test_matmuls_with_epilogues_of_their_own_are_not_joined():
+    class Heads(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = nn.Linear(64, 64), nn.Linear(64, 64)
+
+        def forward(self, x):
+            return self.first(x).relu(), self.second(x).tanh()
+
+    assert kinds(build(HOPPER, Heads().half(), torch.randn(8, 64).half())) == ["matmul", "matmul"]
+
+
 def test_each_size_class_keeps_the_fusions():
     sizes = {0: Dim("batch", max=64), 1: Dim("length", max=512)}
     compiled = build(HOPPER, *small_bert(2), dynamic_shapes=((sizes, sizes),))

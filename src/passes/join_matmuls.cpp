@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "ir/index_analysis.h"
+#include "passes/followers.h"
 #include "passes/passes.h"
 
 namespace castiron {
@@ -40,24 +41,13 @@ bool has_epilogue(const Value& value, const ir::Users& users) {
   });
 }
 
-// The first few nodes that are reached from `value` through elementwise ops and views.
-std::vector<Value> elementwise_after(const Value& value, const ir::Users& users) {
-  constexpr size_t kMostNodesSearched = 32;
-  std::vector<Value> reached{value};
-  for (size_t next = 0; next < std::min(reached.size(), kMostNodesSearched); ++next) {
-    std::ranges::copy_if(users.at(reached[next].node()), std::back_inserter(reached), [](const Value& user) {
-      return user && (user.as<ir::Elementwise>() != nullptr || user.as<ir::Reindex>() != nullptr);
-    });
-  }
-  return reached;
-}
-
 // A joined matmul has one epilogue for all its columns. A gate's two matmuls can share theirs; any other that
 // has one is better left alone.
 void drop_those_with_epilogues(std::vector<Value>& members, const ir::Users& users) {
   if (members.size() == 2 && members[0].shape() == members[1].shape()) {
-    const std::vector<Value> after_first = elementwise_after(members[0], users);
-    if (std::ranges::find_first_of(after_first, elementwise_after(members[1], users)) != after_first.end()) {
+    const std::vector<Value> after_first = elementwise_followers(members[0], users);
+    if (std::ranges::find_first_of(after_first, elementwise_followers(members[1], users)) !=
+        after_first.end()) {
       return;
     }
   }

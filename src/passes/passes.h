@@ -44,7 +44,8 @@ ir::Graph split_reductions(const ir::Graph& graph);
 /// Sorts the elements of each scatter by position, so that those which meet are side by side.
 ir::Graph sort_scatters(const ir::Graph& graph);
 
-/// Makes one matmul of several that multiply the same input by different weights, such as Q, K and V.
+/// Makes one matmul of several that multiply the same input by different weights, such as Q, K and V, or the
+/// two sides of a gate.
 ir::Graph join_matmuls(const ir::Graph& graph);
 
 /// Decides which matmuls are fused, and gives each matmul and attention operands that its kernel can read in

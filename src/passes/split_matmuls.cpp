@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/builder.h"
+#include "passes/followers.h"
 #include "passes/passes.h"
 
 namespace castiron {
@@ -10,19 +11,10 @@ using ir::Value;
 
 // Whether a reduction, such as a norm, follows within a few elementwise ops.
 bool feeds_reduction(const Value& value, const ir::Users& users) {
-  constexpr size_t kMostNodesSearched = 32;
-  std::vector<Value> reached{value};
-  for (size_t next = 0; next < std::min(reached.size(), kMostNodesSearched); ++next) {
-    for (const Value& user : users.at(reached[next].node())) {
-      if (user && user.as<ir::Reduce>() != nullptr) {
-        return true;
-      }
-      if (user && (user.as<ir::Elementwise>() != nullptr || user.as<ir::Reindex>() != nullptr)) {
-        reached.push_back(user);
-      }
-    }
-  }
-  return false;
+  const auto is_reduction = [](const Value& user) { return user && user.as<ir::Reduce>() != nullptr; };
+  return std::ranges::any_of(elementwise_followers(value, users), [&](const Value& follower) {
+    return std::ranges::any_of(users.at(follower.node()), is_reduction);
+  });
 }
 
 // [1, rows, k] to [splits, rows, k / splits].

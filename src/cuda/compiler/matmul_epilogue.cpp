@@ -34,10 +34,8 @@ bool may_approximate(const Body& body) {
 
 constexpr std::string_view kEpilogue =
     R"({alias}const auto epilogue = [=](Index batch, Index row, Index chunk) {{
-{row_loads}return [=] {{
-{other_loads}return [=](const auto& sums, bool is_inside) {{
+{loads}return [=](const auto& sums, bool is_own) {{
 {store}}};
-}};
 }};
 )";
 
@@ -74,12 +72,23 @@ EpilogueCost cost_of_epilogue(const Group& group, const Schedule& schedule) {
 std::string print_epilogue(BodyPrinter& printer, int lanes) {
   const Body& body = printer.body();
   ChunkPrinter chunk(printer, lanes);
-  const std::string row_loads = chunk.outside_lanes(body.result, differs_between_rows);
-  const std::string other_loads = chunk.outside_lanes(body.result);
+  const std::string loads = chunk.outside_lanes(body.result);
   return fmt::format(kEpilogue,
                      fmt::arg("alias", may_approximate(body) ? "namespace op = approximate;\n" : ""),
-                     fmt::arg("row_loads", row_loads), fmt::arg("other_loads", other_loads),
-                     fmt::arg("store", chunk.store("is_inside")));
+                     fmt::arg("loads", loads), fmt::arg("store", chunk.store("is_own")));
+}
+
+std::string print_sizes(const Group& group, BodyPrinter& printer) {
+  const MatmulShape shape = shape_of(group.anchor, group.pairs_columns);
+  Shape sizes{shape.batch, shape.m, shape.n, shape.k};
+  if (group.anchor.as<ir::Convolution>() != nullptr) {
+    sizes.insert(sizes.end(), {group.anchor.size(1), group.anchor.size(2)});
+  }
+  std::string text;
+  for (const Expr& size : sizes) {
+    text += fmt::format("{}int({})", text.empty() ? "" : ", ", printer.index(size));
+  }
+  return "{" + text + "}";
 }
 
 }  // namespace castiron::cuda

@@ -18,4 +18,7 @@ EpilogueCost cost_of_epilogue(const Group& group, const Schedule& schedule);
 /// Defines `epilogue`.
 std::string print_epilogue(BodyPrinter& printer, int lanes);
 
+/// The initialiser of the kernel's MatmulSizes.
+std::string print_sizes(const Group& group, BodyPrinter& printer);
+
 }  // namespace castiron::cuda

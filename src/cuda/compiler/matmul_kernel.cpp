@@ -6,7 +6,7 @@
 #include "cuda/compiler/kernel_text.h"
 #include "cuda/compiler/matmul_epilogue.h"
 #include "cuda/compiler/matmul_few_rows.h"
-#include "cuda/compiler/matmul_prefetch.h"
+#include "cuda/compiler/matmul_neighbours.h"
 
 namespace castiron::cuda {
 namespace {
@@ -41,7 +41,7 @@ int as_int(const Expr& constant) {
 
 TensorMap map_of_a(const ir::Value& product, const Schedule& schedule, const MatmulTiling& tiling) {
   const View view = schedule.view_of(product.input(0));
-  const int rows = tiling.rows() / tiling.a_sharers;
+  const int rows = tiling.copied_rows;
   const auto* convolution = product.as<ir::Convolution>();
   if (convolution == nullptr) {
     return {distinct_matrices(view), {1, rows, kTileDepth}};
@@ -71,9 +71,9 @@ TensorMap map_of_b(const ir::Value& product, const Schedule& schedule, const Mat
   return {view, {1, pairs, 4, 2, kTileDepth}};
 }
 
-std::string operand_config(const TensorMap& map, int stages, int sharers) {
-  return fmt::format("OperandConfig<{}, {}, {}, {}>", stages, map.view.buffer.space == Space::Weight,
-                     map.view.shape[0] != 1, sharers);
+std::string operand_config(const TensorMap& map, int stages, int sharers = 1, bool stays = false) {
+  return fmt::format("OperandConfig<{}, {}, {}, {}, {}>", stages, map.view.buffer.space == Space::Weight,
+                     map.view.shape[0] != 1, sharers, stays);
 }
 
 std::string window_config(const ir::Value& product) {
@@ -89,12 +89,18 @@ std::string window_config(const ir::Value& product) {
   return fmt::format("ConvolutionWindow<{}, {}>", axis_config(0), axis_config(1));
 }
 
+bool writes_in_place(const Body& body) {
+  return std::ranges::any_of(body.instructions, [&](const Instruction& instruction) {
+    return instruction.kind == Instruction::Kind::Load && body.buffers[instruction.buffer].written;
+  });
+}
+
 std::string config(const ir::Value& product, const MatmulShape& shape, const MatmulTiling& tiling,
-                   const TensorMap& a, const TensorMap& b) {
-  std::string text =
-      fmt::format("struct Config {{\nusing A = {};\nusing B = {};\nusing Window = {};\n",
-                  operand_config(a, tiling.a_stages, tiling.a_sharers),
-                  operand_config(b, tiling.b_stages, tiling.b_sharers), window_config(product));
+                   const TensorMap& a, const TensorMap& b, const Body& epilogue) {
+  std::string text = fmt::format("struct Config {{\nusing A = {};\nusing B = {};\nusing Window = {};\n",
+                                 operand_config(a, tiling.a_stages),
+                                 operand_config(b, tiling.b_stages, tiling.cluster_blocks, tiling.b_stays),
+                                 window_config(product));
   const auto define = [&](std::string_view name, auto value) {
     text += fmt::format("static constexpr auto {} = {};\n", name, value);
   };
@@ -109,7 +115,11 @@ std::string config(const ir::Value& product, const MatmulShape& shape, const Mat
   define("kParts", shape.parts);
   define("kLanes", tiling.lanes);
   define("kWholeRows", provably_divisible(shape.m, tiling.cluster_rows()));
-  define("kWholeColumns", provably_divisible(shape.n * shape.parts, tiling.cluster_columns()));
+  define("kWholeColumns", provably_divisible(shape.n * shape.parts, tiling.columns));
+  define("kFillsRows", provably_less_equal(tiling.rows(), shape.m));
+  define("kFillsColumns", provably_less_equal(tiling.columns, shape.n * shape.parts));
+  define("kWritesInPlace", writes_in_place(epilogue));
+  define("kCopiedRows", tiling.copied_rows);
   define("kStripsAhead", tiling.strips_ahead);
   define("kStripsGained", tiling.strips_gained);
   return text +
@@ -117,18 +127,6 @@ std::string config(const ir::Value& product, const MatmulShape& shape, const Mat
              "static __forceinline__ void multiply(float (&sums)[kTileColumns / 2], UInt64 a, UInt64 b, "
              "int accumulate) {{\n{}\n}}\n}};\n",
              wgmma(product.input(0).dtype(), tiling.columns));
-}
-
-std::string print_sizes(const ir::Value& product, const MatmulShape& shape, BodyPrinter& printer) {
-  Shape sizes{shape.batch, shape.m, shape.n, shape.k};
-  if (product.as<ir::Convolution>() != nullptr) {
-    sizes.insert(sizes.end(), {product.size(1), product.size(2)});
-  }
-  std::string text;
-  for (const Expr& size : sizes) {
-    text += fmt::format("{}int({})", text.empty() ? "" : ", ", printer.index(size));
-  }
-  return text;
 }
 
 // What an im2col tensor map can describe.
@@ -147,7 +145,8 @@ bool fits_tensor_map(const ir::Window& window, const Expr& taps) {
 
 bool can_fuse_matmul(const ir::Value& matmul) {
   const ir::Value& a = matmul.input(0);
-  return is_half(a.dtype()) && provably_divisible(a.size(2) * size_of(a.dtype()), kTensorAlignment);
+  return is_half(a.dtype()) && provably_less(0, a.size(2)) &&
+         provably_divisible(a.size(2) * size_of(a.dtype()), kTensorAlignment);
 }
 
 bool can_fuse_convolution(const ir::Value& convolution) {
@@ -187,17 +186,18 @@ GeneratedStep generate_matmul(const Group& group, const Schedule& schedule) {
   KernelFrame frame;
   frame.kind = product.as<ir::Matmul>() != nullptr ? "matmul" : "convolution";
   frame.header = "matmul_sm90.cuh";
-  frame.definitions = config(product, shape, tiling, a, b);
-  frame.parameters = "const __grid_constant__ TensorMap map_a, const __grid_constant__ TensorMap map_b, ";
-  frame.arguments = {a, b};
-  const std::string later_weights = add_later_weights(frame, group, schedule);
+  frame.definitions = config(product, shape, tiling, a, b, body);
+  frame.parameters =
+      "const __grid_constant__ TensorMap map_a, const __grid_constant__ TensorMap map_b, Int64 backwards, ";
+  frame.arguments = {a, b, Expr(runs_backwards(group, schedule) ? 1 : 0)};
+  const std::string next_weight = add_next_weight(frame, group, schedule);
   frame.statements = print_epilogue(printer, tiling.lanes);
-  frame.statements += fmt::format("matmul<Config>(map_a, map_b, {{{}}}, {}, epilogue);\n",
-                                  print_sizes(product, shape, printer), later_weights);
+  frame.statements += fmt::format("matmul<Config>(map_a, map_b, {}, backwards != 0, {}, epilogue);\n",
+                                  print_sizes(group, printer), next_weight);
 
   const Expr clusters = shape.batch * ceil_div(shape.m, tiling.cluster_rows()) *
-                        ceil_div(shape.n * shape.parts, tiling.cluster_columns());
-  frame.cluster_blocks = tiling.cluster_blocks();
+                        ceil_div(shape.n * shape.parts, tiling.columns);
+  frame.cluster_blocks = tiling.cluster_blocks;
   frame.blocks_at_once = tiling.blocks_at_once();
   frame.blocks =
       min(clusters, kMultiprocessors * frame.blocks_at_once / frame.cluster_blocks) * frame.cluster_blocks;

@@ -19,7 +19,7 @@ constexpr double kLoadBytesPerClock = 54;
 constexpr double kStoreBytesPerClock = 18;
 constexpr double kInstructionsPerClock = 128;
 // and these for all together.
-constexpr double kCacheBytesPerClock = 5200;
+constexpr double kCacheBytesPerClock = 5800;
 
 constexpr double kKernelClocks = 2400;
 constexpr double kFewestStepClocks = 200;
@@ -49,10 +49,11 @@ double multiply_clocks(const MatmulTiling& tiling, const MatmulProblem& problem)
 double load_clocks(const MatmulTiling& tiling, const MatmulProblem& problem, double tiles) {
   const double steps = tiles * static_cast<double>(problem.steps());
   const double a_bytes = steps * tiling.rows() * kTileRowBytes;
-  const double b_bytes = std::max(steps - tiling.b_stages / 2.0, 0.0) * tiling.columns * kTileRowBytes;
+  const double b_bytes = std::max((tiling.b_stays ? steps / tiles : steps) - tiling.b_stages / 2.0, 0.0) *
+                         tiling.columns * kTileRowBytes;
   const auto busy = static_cast<double>(std::min<int64_t>(tiling.tiles(problem), kMultiprocessors));
   return std::max((a_bytes + b_bytes) / kLoadBytesPerClock,
-                  (a_bytes / tiling.a_sharers + b_bytes / tiling.b_sharers) * busy / kCacheBytesPerClock);
+                  (a_bytes + b_bytes / tiling.cluster_blocks) * busy / kCacheBytesPerClock);
 }
 
 double epilogue_clocks(const MatmulTiling& tiling, const MatmulProblem& problem) {
@@ -67,7 +68,7 @@ double epilogue_clocks(const MatmulTiling& tiling, const MatmulProblem& problem)
 }
 
 double clocks_of(const MatmulTiling& tiling, const MatmulProblem& problem) {
-  const double tiles = std::ceil(static_cast<double>(tiling.tiles(problem)) / kMultiprocessors);
+  const auto tiles = static_cast<double>(parts_of(tiling.tiles(problem), kMultiprocessors));
   const double multiply = multiply_clocks(tiling, problem);
   const double epilogue = epilogue_clocks(tiling, problem);
   const double later_tile = tiling.takes_turns ? overlapped(multiply, epilogue) : multiply + epilogue;
@@ -80,7 +81,7 @@ double clocks_of(const MatmulTiling& tiling, const MatmulProblem& problem) {
   const bool starts_next_early = tiling.shares_multiprocessor && tiles == 1 && tiling.warpgroups == 1;
   const double crowding = tiling.shares_multiprocessor && !starts_next_early ? 1.1 : 1;
   return kKernelClocks + crowding * until_last_epilogue + epilogue * (finishes_alone ? kAloneFactor : 1) +
-         (tiling.cluster_blocks() > 1 ? kClusterClocks : 0) - (starts_next_early ? kEarlyStartClocks : 0);
+         (tiling.cluster_blocks > 1 ? kClusterClocks : 0) - (starts_next_early ? kEarlyStartClocks : 0);
 }
 
 std::string name_of(const MatmulProblem& problem) {
@@ -127,7 +128,7 @@ int choose_splits(const ir::Value& matmul, std::span<const int64_t> sizes, bool 
       return splits;
     }
     MatmulProblem parts = whole;
-    parts.batch = splits;
+    parts.batch = parts.most_batch = splits;
     parts.k = whole.k / splits;
     parts.epilogue.stored_bytes = size_of(DType::Float32);
     parts.most_lanes = std::min(parts.most_lanes, kTensorAlignment / parts.epilogue.stored_bytes);

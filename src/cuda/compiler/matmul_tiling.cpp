@@ -14,29 +14,23 @@ constexpr int kProducerThreads = 64;
 
 constexpr int kStageBarrierBytes = 16;
 constexpr int kWholeSharedBytes = 227 * 1024;
-constexpr int kHalfSharedBytes = 113 * 1024;
+
 constexpr int kMostStages = 32;  // A warp initialises a queue's barriers, one stage a lane.
 constexpr int kFewestStages = 4;
 
 // The registers of one thread from each warpgroup on a multiprocessor add up to this, and come in eights.
 constexpr int kRegisterRows = 512;
 constexpr int kMostRegisters = 248;
-constexpr int kFewestProducerRegisters = 32;
-constexpr int kWorkingRegisters = 28;  // Addresses, places in the queues, and values on their way.
-constexpr int kWantedSpareRegisters = 16;
+constexpr int kFewestProducerRegisters = 24;
+constexpr int kMostMathRegisters = 6;
+constexpr int kWorkingRegisters = 30;  // Addresses, places in the queues, and values on their way.
+constexpr int kWantedSpareRegisters = 12;
+constexpr int kMostLoadRegisters = 96;
 
 constexpr std::array kColumnChoices{16, 32, 48, 64, 96, 128, 144, 160, 192, 224, 256};
 
-int64_t parts_of(int64_t total, int64_t part) {
-  return (total + part - 1) / part;
-}
-
 int whole_eights(int registers) {
   return registers / 8 * 8;
-}
-
-int stage_bytes(int rows) {
-  return rows * kTileRowBytes + kStageBarrierBytes;
 }
 
 bool fit_stages(MatmulTiling& tiling, const MatmulProblem& problem) {
@@ -51,6 +45,13 @@ bool fit_stages(MatmulTiling& tiling, const MatmulProblem& problem) {
     tiling.a_stages = std::min(tiling.a_stages, beside_all_of_b);
   }
   tiling.b_stages = std::min((room - tiling.a_stages * a_bytes) / b_bytes, kMostStages);
+  tiling.b_stays = problem.most_batch == 1 && problem.most_n <= tiling.columns / problem.parts &&
+                   problem.most_k <= tiling.b_stages / problem.taps * kTileDepth &&
+                   tiling.cluster_blocks == 1;
+  if (tiling.b_stays) {
+    tiling.b_stages = static_cast<int>(problem.taps * parts_of(problem.most_k, kTileDepth));
+    tiling.a_stages = std::min((room - tiling.b_stages * b_bytes) / a_bytes, kMostStages);
+  }
   return tiling.a_stages >= std::min(steps, kFewestStages);
 }
 
@@ -61,13 +62,14 @@ bool fit_registers(MatmulTiling& tiling, const MatmulProblem& problem) {
     return static_cast<int>(parts_of(int64_t{bytes} * tiling.lanes, 4));
   };
   const int own_rows = 2 * tiling.slabs;
-  const int row_loads = own_rows * registers_for(epilogue.row_bytes);
-  const int column_loads = registers_for(epilogue.column_bytes);
-  const int needed = tiling.slabs * tiling.columns / 2 + row_loads + column_loads + kWorkingRegisters;
+  const int strip_loads = own_rows * registers_for(epilogue.row_bytes) + registers_for(epilogue.column_bytes);
+  const int needed = tiling.slabs * tiling.columns / 2 + strip_loads + kWorkingRegisters +
+                     std::min(epilogue.instructions / 2, kMostMathRegisters);
 
   int available = std::min(whole_eights(kRegisterRows / ((tiling.warpgroups + 1) * tiling.blocks_at_once())),
                            kMostRegisters);
-  if (tiling.warpgroups > 1 && !tiling.shares_multiprocessor && needed + kWantedSpareRegisters > available) {
+  if (tiling.warpgroups > 1 && !tiling.shares_multiprocessor &&
+      needed + 2 * kWantedSpareRegisters >= available) {
     const int pooled = available * (tiling.warpgroups + 1);
     available = whole_eights((pooled - kFewestProducerRegisters) / tiling.warpgroups);
     tiling.consumer_registers = available;
@@ -75,14 +77,9 @@ bool fit_registers(MatmulTiling& tiling, const MatmulProblem& problem) {
     available = whole_eights(kRegisterRows / 3);  // Two blocks' four producer warps count as one warpgroup.
   }
 
-  const int spare = available - needed - column_loads - kWantedSpareRegisters / 2;
-  if (row_loads == 0) {
-    tiling.strips_ahead = spare >= 0 ? 1 : 0;
-    tiling.strips_gained = 1;
-  } else {
-    tiling.strips_ahead = std::max(spare, 0) / row_loads;
-    tiling.strips_gained = own_rows * tiling.lanes * problem.parts / row_loads;
-  }
+  const int spare = std::clamp(available - needed - kWantedSpareRegisters, 0, kMostLoadRegisters);
+  tiling.strips_ahead = spare / std::max(strip_loads, 1);
+  tiling.strips_gained = own_rows * tiling.lanes * problem.parts / std::max(strip_loads, 1);
   return needed <= available;
 }
 
@@ -91,6 +88,7 @@ bool fit(MatmulTiling& tiling, const MatmulProblem& problem) {
   while (tiling.columns / problem.parts % (4 * tiling.lanes) != 0) {
     tiling.lanes /= 2;
   }
+  tiling.copied_rows = static_cast<int>(std::min<int64_t>(tiling.rows(), problem.most_m));
   const bool has_stages = fit_stages(tiling, problem);
   return fit_registers(tiling, problem) && has_stages;
 }
@@ -102,13 +100,10 @@ std::vector<MatmulTiling> all_tilings() {
   for (MatmulTiling tiling : kConsumers) {
     for (const int columns : kColumnChoices) {
       tiling.columns = columns;
-      for (const auto& [a_sharers, b_sharers] : {std::pair{1, 1}, {1, 2}, {2, 1}}) {
-        tiling.a_sharers = a_sharers;
-        tiling.b_sharers = b_sharers;
-        for (const bool shares : {true, false}) {
-          tiling.shares_multiprocessor = shares;
-          tilings.push_back(tiling);
-        }
+      for (const auto& [blocks, shares] : {std::pair{1, true}, {1, false}, {2, false}}) {
+        tiling.cluster_blocks = blocks;
+        tiling.shares_multiprocessor = shares;
+        tilings.push_back(tiling);
       }
     }
   }
@@ -124,10 +119,24 @@ int64_t MatmulProblem::steps() const {
 MatmulProblem problem_of(const MatmulShape& shape, std::span<const int64_t> sizes,
                          const EpilogueCost& epilogue) {
   const auto size = [&](const Expr& expr) { return std::max<int64_t>(evaluate(expr, sizes), 1); };
+  const auto most = [](const Expr& expr) { return std::max<int64_t>(range_of(expr).upper, 1); };
   constexpr int kMostLanes = 8;
-  const int lanes = lanes_for(shape.n, std::min(kTensorAlignment / epilogue.stored_bytes, kMostLanes));
-  return {size(shape.batch), size(shape.m), size(shape.n), size(shape.k),
-          shape.taps,        shape.parts,   lanes,         epilogue};
+  return {.batch = size(shape.batch),
+          .m = size(shape.m),
+          .n = size(shape.n),
+          .k = size(shape.k),
+          .taps = shape.taps,
+          .parts = shape.parts,
+          .most_lanes = lanes_for(shape.n, std::min(kTensorAlignment / epilogue.stored_bytes, kMostLanes)),
+          .most_batch = most(shape.batch),
+          .most_m = most(shape.m),
+          .most_n = most(shape.n),
+          .most_k = most(shape.k),
+          .epilogue = epilogue};
+}
+
+int stage_bytes(int rows) {
+  return rows * kTileRowBytes + kStageBarrierBytes;
 }
 
 int step_depth(int64_t k) {
@@ -136,8 +145,8 @@ int step_depth(int64_t k) {
 }
 
 int64_t MatmulTiling::tiles(const MatmulProblem& problem) const {
-  return problem.batch * parts_of(problem.m, cluster_rows()) *
-         parts_of(problem.n * problem.parts, cluster_columns()) * cluster_blocks();
+  return problem.batch * parts_of(problem.m, cluster_rows()) * parts_of(problem.n * problem.parts, columns) *
+         cluster_blocks;
 }
 
 int MatmulTiling::producer_registers() const {
@@ -155,9 +164,8 @@ int MatmulTiling::shared_bytes() const {
 }
 
 std::string MatmulTiling::name() const {
-  return fmt::format("{}x{}x{}{}{}{}{}", warpgroups, slabs * kSlabRows, columns, takes_turns ? "-turns" : "",
-                     a_sharers > 1 ? "-a" : "", b_sharers > 1 ? "-b" : "",
-                     shares_multiprocessor ? "-half" : "");
+  return fmt::format("{}x{}x{}{}{}{}", warpgroups, slabs * kSlabRows, columns, takes_turns ? "-turns" : "",
+                     cluster_blocks > 1 ? "-cluster" : "", shares_multiprocessor ? "-half" : "");
 }
 
 std::vector<MatmulTiling> possible_tilings(const MatmulProblem& problem) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "cuda/compiler/matmul_shape.h"
@@ -27,6 +28,11 @@ struct MatmulProblem {
   int64_t taps = 1;
   int parts = 1;
   int most_lanes = 1;
+  /// Upper bounds, over all sizes.
+  int64_t most_batch = 1;
+  int64_t most_m = 1;
+  int64_t most_n = 1;
+  int64_t most_k = 1;
   EpilogueCost epilogue;
 
   int64_t steps() const;  ///< Of each tile.
@@ -35,10 +41,21 @@ struct MatmulProblem {
 MatmulProblem problem_of(const MatmulShape& shape, std::span<const int64_t> sizes,
                          const EpilogueCost& epilogue = {});
 
+template <class Integer>
+Integer parts_of(Integer total, std::type_identity_t<Integer> part) {
+  return (total + part - 1) / part;
+}
+
 /// Elements of k in one stage of a queue.
 constexpr int kTileDepth = 64;
 constexpr int kTileRowBytes = kTileDepth * 2;
 constexpr int kSlabRows = 64;
+
+/// What each of two blocks on a multiprocessor can have.
+constexpr int kHalfSharedBytes = 113 * 1024;
+
+/// Of a queue of tiles with so many rows, barriers included.
+int stage_bytes(int rows);
 
 /// How many of them are multiplied, if k is at most this.
 int step_depth(int64_t k);
@@ -49,30 +66,29 @@ struct MatmulTiling {
   int slabs = 1;
   bool takes_turns = false;
   int columns = 0;
-  int a_sharers = 1;
-  int b_sharers = 1;
+  int cluster_blocks = 1;  ///< They take tiles one below the other, and share b.
   /// Two blocks fit on a multiprocessor, so that the next kernel can fetch its weights while this one runs.
   bool shares_multiprocessor = false;
 
   // These follow from the above and the problem.
   int a_stages = 0;
   int b_stages = 0;
+  bool b_stays = false;
+  int copied_rows = 0;
   int lanes = 1;
   int consumer_registers = 0;
   int strips_ahead = 0;
   int strips_gained = 0;
 
   int rows() const { return kSlabRows * slabs * (takes_turns ? 1 : warpgroups); }
-  int cluster_rows() const { return rows() * b_sharers; }
-  int cluster_columns() const { return columns * a_sharers; }
-  int cluster_blocks() const { return a_sharers * b_sharers; }
+  int cluster_rows() const { return rows() * cluster_blocks; }
   int blocks_at_once() const { return shares_multiprocessor ? 2 : 1; }
   int64_t tiles(const MatmulProblem& problem) const;
   int producer_registers() const;
   int threads() const;
   int shared_bytes() const;
 
-  /// Such as "2x128x192-turns-b": warpgroups, rows of each, columns, and which operand a cluster shares.
+  /// Such as "2x128x192-turns-cluster": warpgroups, the rows of each, columns, and options.
   std::string name() const;
 };
 

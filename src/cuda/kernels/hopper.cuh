@@ -55,6 +55,11 @@ inline void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::: "memory");
 }
 
+/// This warp's place in its block. The shuffle shows the compiler that all its lanes agree.
+inline int uniform_warp() {
+  return __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x / kWarpSize), 0);
+}
+
 /// True in one lane of the warp. Unlike a test of the lane, this lets the compiler use uniform registers.
 inline bool is_elected() {
   int elected = 0;
@@ -171,10 +176,10 @@ struct TileQueue {
     }
   }
 
-  /// Waits for the stage to be free, and has it expect a whole tile.
-  void claim() const {
+  /// Waits for the stage to be free, and has it expect so many bytes.
+  void claim(int bytes = kTileBytes) const {
     emptied().wait(parity ^ 1);
-    filled().arrive_and_expect(kTileBytes);
+    filled().arrive_and_expect(bytes);
   }
 
   void push(const TensorMap& map, int x, int y, int z) {

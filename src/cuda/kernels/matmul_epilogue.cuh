@@ -5,11 +5,8 @@
 // 4 * kLanes are really kLanes neighbours, a *chunk*. So it loads and stores whole vectors, and exchanges
 // nothing.
 //
-// An epilogue finishes one chunk of one row in three calls, so that loads can be issued long before their
-// use:
-//   epilogue(batch, row, chunk)   loads what depends on the row, which comes from far away
-//   its result()                  loads the rest, such as a bias, which the compiler shares between rows
-//   that one's result(sums, is_inside)   computes, and stores if is_inside; sums[part][lane]
+// `epilogue(batch, row, chunk)` issues the loads for one chunk of one row, and returns what finishes it long
+// afterwards: `finish(sums, is_own)` computes from sums[part][lane], and stores if is_own.
 #pragma once
 
 #include "cuda/kernels/matmul_tiles.cuh"
@@ -19,6 +16,13 @@ constexpr int kSlabRows = 64;  // Of one wgmma.
 template <class Config>
 using TileSums = float[Config::kSlabs][Config::kTileColumns / 2];
 
+/// Signals a profiler event that nobody counts, because ptxas moves no instruction across one. Left alone, it
+/// does all of an epilogue's arithmetic before the first store: then the two do not overlap, and values may
+/// spill.
+inline void keep_order() {
+  asm volatile("pmevent 0;" ::: "memory");
+}
+
 template <class T, int kCount>
 struct ForRows {
   T each[kCount];
@@ -27,59 +31,62 @@ struct ForRows {
 template <class Config, class Epilogue>
 class TileFinisher {
  public:
-  /// `tile` starts at this warp's first row.
-  TileFinisher(const Epilogue& epilogue, const MatmulTile& tile, const MatmulSizes& sizes)
-      : epilogue_(epilogue), tile_(tile), sizes_(sizes) {}
+  /// This warp's rows start `warp_row` into the tile.
+  TileFinisher(const Epilogue& epilogue, const MatmulTile& tile, int warp_row, const MatmulSizes& sizes)
+      : epilogue_(epilogue), tile_(tile), warp_row_(warp_row), sizes_(sizes) {}
 
   /// Issues the first loads, calls `multiply` to fill `sums`, and finishes them.
   template <class Multiply>
   __forceinline__ void run(const TileSums<Config>& sums, const Multiply& multiply) const {
-    look_ahead<0>(sums, multiply, load_columns(load_rows(0)));
+    finish_from<0>(sums, multiply, start(0));
   }
 
  private:
   static constexpr int kLanes = Config::kLanes;
   static constexpr int kRows = 2 * Config::kSlabs;
   static constexpr int kPartColumns = MatmulTiles<Config>::kColumns;
+  static constexpr int kValuesAtOnce = 16;
   static constexpr int kStrips = kPartColumns / (4 * kLanes);
 
-  template <class Make>
-  static __forceinline__ auto for_rows(const Make& make) {
-    if constexpr (kRows == 2) {
-      return ForRows<decltype(make(0)), 2>{{make(0), make(1)}};
-    } else {
-      return ForRows<decltype(make(0)), 4>{{make(0), make(1), make(2), make(3)}};
-    }
-  }
-
+  // Both count from the tile's corner.
   int row_at(int own_row) const {
-    return tile_.row + static_cast<int>(threadIdx.x % kWarpSize / 4) + own_row % 2 * 8 +
+    return warp_row_ + static_cast<int>(threadIdx.x % kWarpSize / 4) + own_row % 2 * 8 +
            own_row / 2 * kSlabRows;
   }
 
-  int chunk_at(int strip) const {
-    const int first = natural_div(tile_.column, kLanes);
+  static int chunk_at(int strip) {
     const auto thread = static_cast<int>(threadIdx.x % 4);
-    return kLanes == 1 ? first + 2 * thread + strip / 2 * 8 + strip % 2 : first + thread + 4 * strip;
+    return kLanes == 1 ? 2 * thread + strip / 2 * 8 + strip % 2 : thread + 4 * strip;
   }
 
-  int chunks() const { return natural_div(sizes_.n, kLanes); }
-
-  __forceinline__ auto load_rows(int strip) const {
-    const int chunk = Config::kWholeColumns ? chunk_at(strip) : op::minimum(chunk_at(strip), chunks() - 1);
-    return for_rows([&](int own_row) {
-      const int row = Config::kWholeRows ? row_at(own_row) : op::minimum(row_at(own_row), sizes_.m - 1);
-      return epilogue_(tile_.batch, row, chunk);
-    });
+  // Where tiles overlap, both store the same bits: that costs less than a test. A result smaller than the
+  // tile has only that one.
+  bool is_own(int own_row, int strip) const {
+    const int row = row_at(own_row);
+    const int column = chunk_at(strip) * kLanes;
+    const bool is_repeated = row < tile_.repeated_rows || column < tile_.repeated_columns;
+    return !(Config::kWritesInPlace && is_repeated) && (Config::kFillsRows || row < sizes_.m) &&
+           (Config::kFillsColumns || column < sizes_.n);
   }
 
-  template <class Started>
-  static __forceinline__ auto load_columns(const Started& started) {
-    return for_rows([&](int own_row) { return started.each[own_row](); });
+  /// The compiler shares between the rows what does not depend on them, such as a bias.
+  __forceinline__ auto start(int strip) const {
+    const auto start_row = [&](int own_row) {
+      const int row = tile_.row + row_at(own_row);
+      const int chunk = natural_div(tile_.column, kLanes) + chunk_at(strip);
+      return epilogue_(tile_.batch, Config::kFillsRows ? row : op::minimum(row, sizes_.m - 1),
+                       Config::kFillsColumns ? chunk : op::minimum(chunk, natural_div(sizes_.n, kLanes) - 1));
+    };
+    using Started = ForRows<decltype(start_row(0)), kRows>;
+    if constexpr (kRows == 2) {
+      return Started{{start_row(0), start_row(1)}};
+    } else {
+      return Started{{start_row(0), start_row(1), start_row(2), start_row(3)}};
+    }
   }
 
-  template <int kStrip, class Ready>
-  __forceinline__ void finish(const TileSums<Config>& sums, const Ready& ready) const {
+  template <int kStrip, class Started>
+  __forceinline__ void finish(const TileSums<Config>& sums, const Started& started) const {
 #pragma unroll
     for (int own_row = 0; own_row < kRows; ++own_row) {
       float values[Config::kParts][kLanes];
@@ -89,46 +96,38 @@ class TileFinisher {
         values[value / kLanes][value % kLanes] =
             sums[own_row / 2][own_column / 2 * 4 + own_row % 2 * 2 + own_column % 2];
       }
-      ready.each[own_row](values, (Config::kWholeRows || row_at(own_row) < sizes_.m) &&
-                                      (Config::kWholeColumns || chunk_at(kStrip) < chunks()));
+
+      started.each[own_row](values, is_own(own_row, kStrip));
     }
   }
 
-  /// Strip kStrip is `ready`, and those after it have `started`. More start while there are registers for
-  /// their loads: each finished strip frees some.
-  template <int kStrip, class Multiply, class Ready, class... Started>
-  __forceinline__ void look_ahead(const TileSums<Config>& sums, const Multiply& multiply, const Ready& ready,
-                                  const Started&... started) const {
-    constexpr int kAhead = sizeof...(Started);
+  /// Strip kStrip and some after it have started. More start while there are registers for their loads: each
+  /// finished strip frees some.
+  template <int kStrip, class Multiply, class Started, class... Later>
+  __forceinline__ void finish_from(const TileSums<Config>& sums, const Multiply& multiply,
+                                   const Started& first, const Later&... later) const {
+    constexpr int kAhead = sizeof...(Later);
     constexpr int kNext = kStrip + 1 + kAhead;
     if constexpr (kNext < kStrips && kAhead < Config::kStripsAhead + kStrip * Config::kStripsGained) {
-      look_ahead<kStrip>(sums, multiply, ready, started..., load_rows(kNext));
+      finish_from<kStrip>(sums, multiply, first, later..., start(kNext));
     } else {
       if constexpr (kStrip == 0) {
         multiply();
       }
-      advance<kStrip>(sums, multiply, ready, started...);
-    }
-  }
-
-  template <int kStrip, class Multiply, class Ready, class Next, class... Later>
-  __forceinline__ void advance(const TileSums<Config>& sums, const Multiply& multiply, const Ready& ready,
-                               const Next& next, const Later&... later) const {
-    const auto next_ready = load_columns(next);
-    finish<kStrip>(sums, ready);
-    look_ahead<kStrip + 1>(sums, multiply, next_ready, later...);
-  }
-
-  template <int kStrip, class Multiply, class Ready>
-  __forceinline__ void advance(const TileSums<Config>& sums, const Multiply& multiply,
-                               const Ready& ready) const {
-    finish<kStrip>(sums, ready);
-    if constexpr (kStrip + 1 < kStrips) {
-      look_ahead<kStrip + 1>(sums, multiply, load_columns(load_rows(kStrip + 1)));
+      finish<kStrip>(sums, first);
+      if constexpr ((kStrip + 1) * kRows * kLanes % kValuesAtOnce == 0) {
+        keep_order();
+      }
+      if constexpr (kAhead > 0) {
+        finish_from<kStrip + 1>(sums, multiply, later...);
+      } else if constexpr (kNext < kStrips) {
+        finish_from<kNext>(sums, multiply, start(kNext));
+      }
     }
   }
 
   const Epilogue& epilogue_;
   MatmulTile tile_;
+  int warp_row_;
   MatmulSizes sizes_;
 };

@@ -3,13 +3,15 @@
 
 #include "cuda/kernels/matmul_tiles.cuh"
 
-template <int kStageCount, bool kWeight, bool kBatched, int kSharingBlocks>
+template <int kStageCount, bool kWeight, bool kBatched = true, int kSharingBlocks = 1, bool kStaying = false>
 struct OperandConfig {
   static constexpr int kStages = kStageCount;
   static constexpr bool kIsWeight = kWeight;
   static constexpr bool kHasBatch = kBatched;
   /// So many blocks of a cluster need the same tiles. Each fetches a share, and sends it to them all.
   static constexpr int kSharers = kSharingBlocks;
+  /// Every tile of the result needs the same ones, and they all fit: so they are fetched once.
+  static constexpr bool kStays = kStaying;
 };
 
 template <int kTapCount, int kStep, int kTapDistance, int kPadBefore>
@@ -76,17 +78,15 @@ template <class Config>
 struct CopierOfA {
   using Operand = typename Config::A;
   using Window = typename Config::Window;
-  static constexpr int kShareRows = Config::kTileRows / Operand::kSharers;
+  static constexpr int kStepBytes = Config::kCopiedRows * kTileRowBytes;
 
   const TensorMap& map;
   MatmulSizes sizes;
 
   /// Returns what starts the copies of each of a tile's steps.
   auto for_tile(const MatmulTile& tile) const {
-    const int share_start = MatmulTiles<Config>::rank() % Operand::kSharers * kShareRows;
-    const int row = tile.row + share_start;
-    return [*this, share_start, row, batch = tile.batch](UInt32 stage, Barrier arrived, int tap, int k) {
-      const TensorCopy<Operand::kSharers> copy{stage + share_start * kTileRowBytes, map, arrived};
+    return [*this, row = tile.row, batch = tile.batch](UInt32 stage, Barrier arrived, int tap, int k) {
+      const TensorCopy<1> copy{stage, map, arrived};
       if constexpr (kSame<Window, NoWindow>) {
         copy.rows(k, row, Operand::kHasBatch ? batch : 0);
       } else {
@@ -107,6 +107,7 @@ struct CopierOfB {
   static constexpr bool kReorders = Config::kLanes > 2;
   static constexpr int kPartRows = MatmulTiles<Config>::kColumns;
   static constexpr int kCopyRows = kReorders ? 4 * Config::kLanes : kPartRows;
+  static constexpr int kStepBytes = Config::kTileColumns * kTileRowBytes;
 
   const TensorMap& map;
   MatmulSizes sizes;
@@ -116,7 +117,7 @@ struct CopierOfB {
       const int matrix = Operand::kHasBatch ? tile.batch + tap : 0;  // One of the two is zero.
 #pragma unroll
       for (int start = 0; start < Config::kTileColumns; start += kCopyRows) {
-        if (start / kCopyRows % Operand::kSharers != MatmulTiles<Config>::rank() % Operand::kSharers) {
+        if (start / kCopyRows % Operand::kSharers != MatmulTiles<Config>::rank()) {
           continue;
         }
         const TensorCopy<Operand::kSharers> copy{stage + start * kTileRowBytes, map, arrived};
@@ -145,10 +146,13 @@ __forceinline__ void produce(Queue queue, const Copier& copier, const MatmulTile
     for (int tap = 0; tap < Config::Window::kTaps; ++tap) {
 #pragma unroll 1
       for (int k = 0; k < tiles.sizes.k; k += kMatmulDepth) {
-        queue.claim();
+        queue.claim(Copier::kStepBytes);
         copy_step(queue.tile(), queue.filled(), tap, k);
         queue.advance();
       }
+    }
+    if constexpr (Copier::Operand::kStays) {
+      break;
     }
   }
 

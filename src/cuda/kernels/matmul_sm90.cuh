@@ -9,11 +9,15 @@
 //   kTakesTurns: two consumers have a tile each, and one multiplies while the other runs its epilogue;
 //     otherwise they share each tile of kTileRows
 //   kConsumerRegisters, kProducerRegisters: what each has once they have traded, or 0 if they do not
-//   A and B, each an OperandConfig; Window, a ConvolutionWindow or NoWindow
+//   A and B, each an OperandConfig; only B can be shared or stay
+//   Window, a ConvolutionWindow or NoWindow
 //   kDepth: how much of a tile's 64 elements of k can be other than zero, as a multiple of 16
 //   kParts: 2 if the epilogue pairs each column in b's first half with one in its second, and otherwise 1
 //   kLanes: the epilogue takes this many neighbouring columns at once; it divides both 8 and n
-//   kWholeRows, kWholeColumns: no tile overhangs the result that way
+//   kWholeRows, kWholeColumns: the tiles divide the result that way
+//   kFillsRows, kFillsColumns: the result is at least as large as a tile that way
+//   kWritesInPlace: the epilogue reads what it overwrites
+//   kCopiedRows: of a's tile; fewer than kTileRows if a never has as many
 //   kStripsAhead, kStripsGained: how far ahead the epilogue loads at first, and how much more at each strip
 //   multiply(sums, a, b, accumulate): one wgmma, 16 deep
 #pragma once
@@ -29,7 +33,7 @@ constexpr int kWarpsInGroup = kWarpgroupSize / kWarpSize;
 template <class Operand>
 void release(Barrier emptied) {
   const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
-  if (lane < Operand::kSharers) {
+  if (!Operand::kStays && lane < Operand::kSharers) {
     if constexpr (Operand::kSharers == 1) {
       emptied.arrive();
     } else {
@@ -109,21 +113,24 @@ __forceinline__ void consume(QueueA a, QueueB b, int warp, const MatmulTiles<Con
         b.skip(tiles.steps());
         turns.wait();
       }
+      if constexpr (Config::B::kStays) {
+        b = {b.tiles, b.barriers};
+      }
       multiply_tiles<Config>(sums, a, b, own_row, tiles.steps(), [&] {
         if (Config::kTakesTurns && number + tiles.stride() < tiles.count()) {
           turns.pass();
         }
       });
     };
-    tile.row += own_row + natural_mod(warp, kWarpsInGroup) * (kSlabRows / kWarpsInGroup);
-    TileFinisher<Config, Epilogue>(epilogue, tile, tiles.sizes).run(sums, multiply);
+    const int warp_row = own_row + natural_mod(warp, kWarpsInGroup) * (kSlabRows / kWarpsInGroup);
+    TileFinisher<Config, Epilogue>(epilogue, tile, warp_row, tiles.sizes).run(sums, multiply);
   }
 }
 
 /// The consumer warpgroups come first in the block, then the producers of a and of b.
 template <class Config, class Epilogue>
 __forceinline__ void matmul(const TensorMap& map_a, const TensorMap& map_b, MatmulSizes sizes,
-                            const LaterWeights& later_weights, const Epilogue& epilogue) {
+                            bool runs_backwards, const NextWeight& next_weight, const Epilogue& epilogue) {
   using QueueA = TileQueue<Config::kTileRows, Config::A::kStages>;
   using QueueB = TileQueue<Config::kTileColumns, Config::B::kStages>;
   constexpr int kConsumerWarps = Config::kWarpgroups * kWarpsInGroup;
@@ -133,13 +140,12 @@ __forceinline__ void matmul(const TensorMap& map_a, const TensorMap& map_b, Matm
   const UInt32 barriers = shared_address(shared) + QueueA::kBytes + QueueB::kBytes;
   const QueueA a{shared_address(shared), barriers};
   const QueueB b{shared_address(shared) + QueueA::kBytes, barriers + QueueA::kBarrierBytes};
-  const MatmulTiles<Config> tiles{sizes};
+  const MatmulTiles<Config> tiles{sizes, runs_backwards};
 
-  // The shuffle shows the compiler that this is uniform.
-  const int warp = __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0);
+  const int warp = uniform_warp();
   if (warp == kConsumerWarps) {
     prefetch(map_a);
-    a.initialize(kWarpsOnTile * Config::A::kSharers);
+    a.initialize(kWarpsOnTile);
   } else if (warp == kConsumerWarps + 1) {
     prefetch(map_b);
     b.initialize(kWarpsOnTile * Config::B::kSharers);
@@ -155,7 +161,7 @@ __forceinline__ void matmul(const TensorMap& map_a, const TensorMap& map_b, Matm
     }
     if (warp == kConsumerWarps && is_elected()) {
       produce(a, CopierOfA<Config>{map_a, sizes}, tiles);
-      later_weights.prefetch();
+      next_weight.prefetch();
     }
     if (warp == kConsumerWarps + 1 && is_elected()) {
       produce(b, CopierOfB<Config>{map_b, sizes}, tiles);

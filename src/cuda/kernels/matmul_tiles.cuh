@@ -19,20 +19,20 @@ struct MatmulTile {
   int batch;
   int row;
   int column;
+  /// So many of its first rows and columns are another tile's too.
+  int repeated_rows = 0;
+  int repeated_columns = 0;
 };
 
-/// The blocks of a cluster take neighbouring tiles, which have one operand in common.
+/// The blocks of a cluster take tiles one below the other, which have b in common.
 template <class Config>
 struct MatmulTiles {
-  static constexpr int kBlocksDown = Config::B::kSharers;
-  static constexpr int kBlocksAcross = Config::A::kSharers;
-  static constexpr int kClusterBlocks = kBlocksDown * kBlocksAcross;
+  static constexpr int kClusterBlocks = Config::B::kSharers;
+  static constexpr int kClusterRows = kClusterBlocks * Config::kTileRows;
   static constexpr int kColumns = Config::kTileColumns / Config::kParts;
-  static constexpr int kClusterRows = kBlocksDown * Config::kTileRows;
-  static constexpr int kClusterColumns = kBlocksAcross * kColumns;
-  static_assert(kBlocksDown == 1 || kBlocksAcross == 1);
 
   MatmulSizes sizes;
+  bool runs_backwards;
 
   /// This block has the tiles numbered first(), first() + stride(), ... below count().
   static int first() { return blockIdx.x / kClusterBlocks; }
@@ -41,20 +41,30 @@ struct MatmulTiles {
 
   static int rank() { return blockIdx.x % kClusterBlocks; }
   int down() const { return natural_div(sizes.m + kClusterRows - 1, kClusterRows); }
-  int across() const { return natural_div(sizes.n + kClusterColumns - 1, kClusterColumns); }
+  int across() const { return natural_div(sizes.n + kColumns - 1, kColumns); }
   int steps_in_tap() const { return natural_div(sizes.k + kMatmulDepth - 1, kMatmulDepth); }
   int steps() const { return Config::Window::kTaps * steps_in_tap(); }
 
   /// Tiles run down a band and then across it, so that those in flight share their operands in L2.
-  MatmulTile at(int number) const {
-    constexpr int kBandTiles = 8 / kBlocksDown;
+  MatmulTile at(int turn) const {
+    constexpr int kBandTiles = 8 / kClusterBlocks;
+    const int number = runs_backwards ? count() - 1 - turn : turn;
     const int in_matrix = natural_mod(number, down() * across());
     const int band_start = natural_div(in_matrix, kBandTiles * across()) * kBandTiles;
     const int in_band = in_matrix - band_start * across();
     const int band_tiles = op::minimum(down() - band_start, kBandTiles);
-    const int tile_down =
-        (band_start + natural_mod(in_band, band_tiles)) * kBlocksDown + rank() % kBlocksDown;
-    const int tile_across = natural_div(in_band, band_tiles) * kBlocksAcross + rank() % kBlocksAcross;
-    return {natural_div(number, down() * across()), tile_down * Config::kTileRows, tile_across * kColumns};
+    const int row =
+        ((band_start + natural_mod(in_band, band_tiles)) * kClusterBlocks + rank()) * Config::kTileRows;
+    const int column = natural_div(in_band, band_tiles) * kColumns;
+
+    // A tile that would overhang moves back, so that it needs no zeros filled in and no tests for the edge.
+    const int rows_back = Config::kWholeRows ? 0 : overhang(row, Config::kTileRows, sizes.m);
+    const int columns_back = Config::kWholeColumns ? 0 : overhang(column, kColumns, sizes.n);
+    return {natural_div(number, down() * across()), row - rows_back, column - columns_back, rows_back,
+            columns_back};
+  }
+
+  static int overhang(int start, int length, int size) {
+    return op::minimum(op::maximum(start + length - size, 0), start);
   }
 };
