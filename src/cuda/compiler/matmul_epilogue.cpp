@@ -1,6 +1,7 @@
 #include "cuda/compiler/matmul_epilogue.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "base/switches.h"
@@ -17,6 +18,14 @@ constexpr int kRow = 1;
 
 bool differs_between_rows(const Instruction& instruction) {
   return instruction.variables[kBatch] || instruction.variables[kRow];
+}
+
+int length_of(ir::ScalarOp op) {
+  // CUDA inlines these with their long paths for awkward arguments.
+  using enum ir::ScalarOp;
+  constexpr std::array kLongOps{Sin, Cos, Tan, Pow, Lgamma, Fmod};
+  constexpr int kLongOpInstructions = 150;
+  return std::ranges::count(kLongOps, op) > 0 ? kLongOpInstructions : ir::facts_of(op).cost;
 }
 
 // Whether errors far below a half type's rounding can make no difference: see kernels/matmul_math.cuh.
@@ -61,7 +70,7 @@ EpilogueCost cost_of_epilogue(const Group& group, const Schedule& schedule) {
   EpilogueCost cost{.stored_bytes = size_of(group.destination.dtype())};
   for (const Instruction& instruction : lower_epilogue(group, schedule, 1).instructions) {
     if (instruction.kind == Kind::Compute) {
-      cost.instructions += ir::facts_of(instruction.op).cost;
+      cost.instructions += length_of(instruction.op);
     } else if (instruction.kind == Kind::Load && instruction.variables[kChunk]) {
       (differs_between_rows(instruction) ? cost.row_bytes : cost.column_bytes) += size_of(instruction.dtype);
     }

@@ -22,10 +22,13 @@ constexpr int kFewestStages = 4;
 constexpr int kRegisterRows = 512;
 constexpr int kMostRegisters = 248;
 constexpr int kFewestProducerRegisters = 24;
-constexpr int kMostMathRegisters = 6;
+constexpr int kMostMathRegisters = 8;
 constexpr int kWorkingRegisters = 30;  // Addresses, places in the queues, and values on their way.
 constexpr int kWantedSpareRegisters = 12;
 constexpr int kMostLoadRegisters = 96;
+
+// The epilogue is unrolled over a thread's sums. Beyond this, it takes seconds to compile.
+constexpr int kMostEpilogueInstructions = 8000;
 
 constexpr std::array kColumnChoices{16, 32, 48, 64, 96, 128, 144, 160, 192, 224, 256};
 
@@ -90,7 +93,9 @@ bool fit(MatmulTiling& tiling, const MatmulProblem& problem) {
   }
   tiling.copied_rows = static_cast<int>(std::min<int64_t>(tiling.rows(), problem.most_m));
   const bool has_stages = fit_stages(tiling, problem);
-  return fit_registers(tiling, problem) && has_stages;
+  const int results = tiling.slabs * tiling.columns / 2 / problem.parts;
+  return fit_registers(tiling, problem) && has_stages &&
+         results * problem.epilogue.instructions <= kMostEpilogueInstructions;
 }
 
 std::vector<MatmulTiling> all_tilings() {
@@ -176,7 +181,7 @@ std::vector<MatmulTiling> possible_tilings(const MatmulProblem& problem) {
       possible.push_back(tiling);
     }
   }
-  if (possible.empty()) {  // The epilogue is so large that it will spill whatever we do.
+  if (possible.empty()) {  // The epilogue is too large for any tile.
     possible.push_back({.columns = kColumnChoices[0]});
     fit(possible[0], problem);
   }
