@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/error.h"
+#include "base/switches.h"
 #include "codegen/loop_nest.h"
 #include "cuda/compiler/cuda_generator.h"
 #include "cuda/compiler/kernel_text.h"
@@ -233,6 +234,9 @@ GeneratedStep generate_loop(const Group& group, const Schedule& schedule) {
     const Loop loop(body, *member, schedule);
     if (member->rows) {
       ReductionWriter(printer, loop, schedule).write(frame);
+      if (evaluate(frame.blocks, schedule.typical_sizes) <= 2 * kMultiprocessors && enabled("early-start")) {
+        frame.statements.insert(0, "let_next_kernel_start();\n");
+      }
     } else {
       write_elementwise(frame, printer, loop, *member);
     }

@@ -116,6 +116,13 @@ inline void wait_for_previous_kernel() {
 #endif
 }
 
+/// For a small norm between matmuls: the next of them then fetches its weights one kernel earlier.
+inline void let_next_kernel_start() {
+#if CASTIRON_DEPENDENT_LAUNCH
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 inline UInt32 shared_address(const void* pointer) {
   return static_cast<UInt32>(__cvta_generic_to_shared(pointer));
 }
