@@ -107,3 +107,17 @@ def test_special_functions_in_their_tails(target: Target) -> None:
     torch.testing.assert_close(
         runnable(target, model, call)(*call), model(*call), rtol=1e-12, atol=0, equal_nan=True
     )
+
+
+@pytest.mark.parametrize("default", [torch.float64, torch.bfloat16])
+def test_integers_become_the_default_dtype_of_the_export(cpu_target: Target, default: torch.dtype) -> None:
+    def model(x: Tensor) -> list[Tensor]:
+        return [x / 3, x * 0.1, x.sqrt(), torch.where(x > 2, x, 0.1)]
+
+    x = torch.arange(9)
+    torch.set_default_dtype(default)
+    try:
+        compiled, expected = runnable(cpu_target, model, x), model(x)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    torch.testing.assert_close(compiled(x), expected)

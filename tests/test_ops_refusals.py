@@ -80,10 +80,8 @@ def test_symbolic_integer_inputs_and_outputs_are_refused(cpu_target: Target) -> 
 
 
 def test_a_result_that_differs_from_the_record_is_refused(cpu_target: Target) -> None:
-    torch.set_default_dtype(torch.float64)
-    try:
-        program = torch.export.export(as_module(lambda x: x / 2), (torch.arange(3),))
-    finally:
-        torch.set_default_dtype(torch.float32)
+    program = torch.export.export(as_module(lambda x: x / 2), (torch.ones(3),))
+    (division,) = program.graph.find_nodes(op="call_function", target=torch.ops.aten.div.Tensor)
+    division.meta["val"] = division.meta["val"].double()
     with pytest.raises(castiron.Error, match=r"float32\[3\], but the export recorded float64\[3\]"):
         castiron.compile(program, strict=True, target=cpu_target.compile_target)

@@ -150,7 +150,11 @@ Promoted Call::promote(const std::vector<std::string_view>& names, Promotion rul
   for (const std::string_view name : names) {
     operands.push_back(operand(name));
   }
-  return aten::promote(operands, rule, *sizes_);
+  // A program does not say what the default dtype was, but a result that depends on it shows it.
+  const auto* result = node_->outputs.empty() ? nullptr : node_->outputs.front().as<exported::Reference>();
+  const bool gives_float = result != nullptr && result->kind == exported::Reference::Kind::Tensor &&
+                           is_float(result_record().dtype);
+  return aten::promote(operands, rule, *sizes_, gives_float ? result_record().dtype : DType::Float32);
 }
 
 Value Call::scalar(std::string_view name, DType dtype, std::optional<double> fallback) const {

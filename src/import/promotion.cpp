@@ -75,10 +75,13 @@ ir::Value Promoted::result(const ir::Value& computed) const {
   return rule == Promotion::Exact ? computed : ir::convert(computed, dtype);
 }
 
-Promoted promote(const std::vector<Operand>& operands, Promotion rule, Sizes& sizes) {
+Promoted promote(const std::vector<Operand>& operands, Promotion rule, Sizes& sizes, DType default_float) {
   DType dtype = result_type(operands);
-  if (rule == Promotion::Float && !is_float(dtype) && !is_complex(dtype)) {
-    dtype = kDefaultFloat;
+  const bool has_float_tensor = std::ranges::any_of(operands, [](const Operand& operand) {
+    return !operand.is_python_number && is_float(operand.value.dtype());
+  });
+  if (!has_float_tensor && !is_complex(dtype) && (rule == Promotion::Float || is_float(dtype))) {
+    dtype = default_float;
   }
   DType working = dtype;
   if (rule != Promotion::Exact) {

@@ -22,7 +22,7 @@ DType result_type(const std::vector<Operand>& operands);
 enum class Promotion : uint8_t {
   Exact,       ///< The common dtype itself: for ops that only compare, select or round.
   Arithmetic,  ///< The common dtype, but float32 for half types and uint8 for bool.
-  Float,       ///< Like Arithmetic, but integers and bools give float32.
+  Float,       ///< Like Arithmetic, but integers and bools give floats.
 };
 
 struct Promoted {
@@ -34,6 +34,8 @@ struct Promoted {
   ir::Value result(const ir::Value& computed) const;
 };
 
-Promoted promote(const std::vector<Operand>& operands, Promotion rule, Sizes& sizes);
+/// `default_float` is what integers become where no tensor is a float, but the result is.
+Promoted promote(const std::vector<Operand>& operands, Promotion rule, Sizes& sizes,
+                 DType default_float = DType::Float32);
 
 }  // namespace castiron::aten

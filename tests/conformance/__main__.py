@@ -6,6 +6,7 @@ import argparse
 import os
 import random
 import sys
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--dtype", type=lambda name: getattr(torch, name), help="only this one: complex64")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument("--table", type=Path, help="where to write the page of supported operators")
+    parser.add_argument("--table", type=Path, help="the page to write, or to update for the named operators")
     parser.add_argument("--verbose", action="store_true", help="also show what passed or was not exported")
     return parser.parse_args()
 
@@ -43,11 +44,11 @@ def main() -> int:
     results: table.Results = {}
 
     def report(name: str, outcomes: list[Outcome], seconds: float) -> None:
-        results[name] = outcomes
+        results[name] = counts = Counter(outcome.verdict for outcome in outcomes)
         hidden = [Verdict.PASSED] if arguments.verbose else [Verdict.PASSED, Verdict.NOT_EXPORTED]
         shown = [outcome for outcome in outcomes if outcome.verdict not in hidden]
         if shown or arguments.verbose:
-            lines = [f"{name}: {table.counts_of(outcomes)[0]} of {len(outcomes)} passed in {seconds:.1f} s"]
+            lines = [f"{name}: {counts[Verdict.PASSED]} of {len(outcomes)} passed in {seconds:.1f} s"]
             for outcome in shown:
                 lines.append(
                     f"  {outcome.verdict.value}: {outcome.case}: {' '.join(outcome.detail.split()):.400}"
@@ -57,7 +58,9 @@ def main() -> int:
     run_all(names, arguments.device, draw, min(arguments.jobs, len(names)), report)
     print(table.summary(results))
     if arguments.table:
-        arguments.table.write_text(table.page(results, arguments.device, draw))
+        is_part = arguments.patterns or arguments.operators
+        earlier = table.read_page(arguments.table.read_text()) if is_part and arguments.table.exists() else {}
+        arguments.table.write_text(table.page(earlier | results, arguments.device, draw))
     return 0 if table.meets_target(results) else 1
 
 

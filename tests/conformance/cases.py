@@ -42,7 +42,7 @@ class Draw:
 
 DRAWS = {
     "slice": Draw(static=2, dynamic=1, other_dtypes=1, other_forms=0),
-    "standard": Draw(static=16, dynamic=6, other_dtypes=4, other_forms=1),
+    "standard": Draw(static=20, dynamic=6, other_dtypes=5, other_forms=1),
     "all": Draw(static=10_000, dynamic=10_000, other_dtypes=100_000, other_forms=10_000),
 }
 

@@ -2,35 +2,31 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections import Counter
-from collections.abc import Iterable
 
 import torch
 
 from .cases import Draw
 from .catalogue import LEFT_OUT
-from .judge import Outcome, Verdict
+from .judge import Verdict
 
 LEAST_SHARE_OVERALL = 0.99
 LEAST_SHARE_OF_AN_OPERATOR = 0.9
 
-Results = dict[str, list[Outcome]]
+Counts = Counter[Verdict]
+Results = dict[str, Counts]
 
 
-def counts_of(outcomes: Iterable[Outcome]) -> list[int]:
-    counts = Counter(outcome.verdict for outcome in outcomes)
-    return [counts[verdict] for verdict in Verdict]
-
-
-def passing_share(outcomes: Iterable[Outcome]) -> float:
+def passing_share(counts: Counts) -> float:
     """Of the samples that PyTorch can export."""
-    *exported, _ = counts_of(outcomes)
-    return exported[0] / sum(exported) if any(exported) else 1.0
+    exported = counts.total() - counts[Verdict.NOT_EXPORTED]
+    return counts[Verdict.PASSED] / exported if exported else 1.0
 
 
-def all_outcomes(results: Results) -> list[Outcome]:
-    return [outcome for outcomes in results.values() for outcome in outcomes]
+def totals_of(results: Results) -> Counts:
+    return sum(results.values(), Counter())
 
 
 def below_target(results: Results) -> list[str]:
@@ -38,20 +34,30 @@ def below_target(results: Results) -> list[str]:
 
 
 def meets_target(results: Results) -> bool:
-    outcomes = all_outcomes(results)
-    is_right = all(outcome.verdict != Verdict.WRONG for outcome in outcomes)
-    return is_right and passing_share(outcomes) >= LEAST_SHARE_OVERALL and not below_target(results)
+    totals = totals_of(results)
+    is_right = totals[Verdict.PASSED] > 0 and totals[Verdict.WRONG] == 0
+    return is_right and passing_share(totals) >= LEAST_SHARE_OVERALL and not below_target(results)
 
 
 def summary(results: Results) -> str:
-    outcomes = all_outcomes(results)
-    passed, refused, imprecise, wrong, not_exported = counts_of(outcomes)
+    totals = totals_of(results)
+    passed, refused, imprecise, wrong, not_exported = (totals[verdict] for verdict in Verdict)
     return (
-        f"{len(results)} operators: {passed} samples pass ({passing_share(outcomes):.2%}), "
+        f"{len(results)} operators: {passed} samples pass ({passing_share(totals):.2%}), "
         f"{refused} are refused, {imprecise} are imprecise and {wrong} are wrong. "
         f"PyTorch cannot export another {not_exported}. "
         f"Operators under {LEAST_SHARE_OF_AN_OPERATOR:.0%}: {', '.join(below_target(results)) or 'none'}."
     )
+
+
+def read_page(text: str) -> Results:
+    rows = re.findall(r"^\| `(\S+)` \|([ \d|]+)\|$", text, re.MULTILINE)
+    return {
+        name: Counter(
+            {verdict: int(cell.strip() or 0) for verdict, cell in zip(Verdict, cells.split("|"), strict=True)}
+        )
+        for name, cells in rows
+    }
 
 
 def page(results: Results, device: str, draw: Draw) -> str:
@@ -65,8 +71,8 @@ def page(results: Results, device: str, draw: Draw) -> str:
     )
     lines = ["# Supported operators", "", _wrapped(method), "", _wrapped(summary(results)), ""]
     lines += ["| OpInfo | Passed | Refused | Imprecise | Wrong | Not exported |", "|---|--:|--:|--:|--:|--:|"]
-    for name, outcomes in sorted(results.items()):
-        lines.append(f"| `{name}` | {' | '.join(str(count or '') for count in counts_of(outcomes))} |")
+    for name, counts in sorted(results.items()):
+        lines.append(f"| `{name}` | {' | '.join(str(counts[verdict] or '') for verdict in Verdict)} |")
     lines += ["", "## Not run", "", "| Kind | OpInfos |", "|---|---|"]
     for reason, patterns in LEFT_OUT.items():
         lines.append(f"| {reason} | {', '.join(f'`{pattern}`' for pattern in patterns.split())} |")
