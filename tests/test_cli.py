@@ -118,6 +118,41 @@ def test_every_dtype_goes_in_and_out(cpu_target: Target) -> None:
     assert_same_bits(outputs_in("second.safetensors"), inputs)
 
 
+def test_float8_complex_and_integer_inputs(cpu_target: Target) -> None:
+    def forward(small: Tensor, wide: Tensor, count: int) -> Any:
+        return small.T, small.float().to(torch.float8_e5m2), wide.to(torch.complex64), wide.real * count
+
+    inputs = torch.randn(3, 4).to(torch.float8_e4m3fn), torch.randn(5, dtype=torch.complex128), 7
+    shapes = (None, None, torch.export.Dim.DYNAMIC)
+    export_to_file(forward, inputs, shapes)
+    save_file({"small": inputs[0], "count": torch.tensor(9)}, "inputs.safetensors")
+    np.save("wide.npy", inputs[1].numpy())
+    succeed("castiron compile model.pt2 -o model.iron")
+    succeed("castiron run model.iron -i inputs.safetensors -i wide=wide.npy -o out.safetensors")
+    succeed("castiron bench model.iron --calls 2")
+
+    loaded = castiron.load("model.iron")
+    outputs = load_file("out.safetensors")
+    expected = forward(*inputs[:2], 9)
+    assert_same_bits([outputs[spec["name"]] for spec in loaded.report().data["outputs"]], expected)
+    assert_same_bits(loaded(*inputs[:2], 9), expected)
+
+
+def test_host_operators_and_tied_weights(cpu_target: Target) -> None:
+    model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 64))
+    model[2].weight = model[0].weight
+    x = torch.randn(2, 64)
+    export_to_file(model, (x,))
+    refuse("castiron compile model.pt2 -o model.iron --host-op relu", "not an operator's schema")
+    command = [PROGRAMS / "castiron", "compile", "model.pt2", "-o", "model.iron"]
+    subprocess.run([*command, "--host-op", str(torch.ops.aten.relu.default._schema)], check=True)
+    refuse("castiron bench model.iron", r"calls aten\.relu\.default on the host")
+
+    loaded = castiron.load("model.iron")
+    torch.testing.assert_close(loaded(x), model(x))
+    assert loaded.report().memory.weight_bytes < 1.5 * model[0].weight.nbytes
+
+
 def test_written_inputs_and_repeated_outputs_are_all_saved(cpu_target: Target) -> None:
     def model(x: Tensor, y: Tensor) -> tuple[Tensor, ...]:
         total = x.mul_(2) + y

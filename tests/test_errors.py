@@ -63,10 +63,9 @@ def test_failed_save_leaves_nothing(engine_file: Path, tmp_path: Path) -> None:
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["folder", "model.iron"]
 
 
-@pytest.mark.parametrize("strict", [True, False])
-def test_unknown_op(strict: bool) -> None:
+def test_unknown_op() -> None:
     with refused("castiron_tests.mystery"):
-        castiron.compile(as_module(lambda x: mystery(x) * 2), (torch.ones(3),), strict=strict)
+        castiron.compile(as_module(lambda x: mystery(x) * 2), (torch.ones(3),), strict=True)
 
 
 def test_export_failure_keeps_its_cause() -> None:

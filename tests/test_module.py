@@ -94,6 +94,17 @@ def test_inputs_with_any_strides_and_alignment(target: Target) -> None:
     check(target, encoder(), (ids, extra), transposed, misaligned, strided, broadcast)
 
 
+def test_a_permuted_example_sets_the_order_that_is_read(target: Target) -> None:
+    def forward(image: Tensor, total: Tensor) -> Any:
+        total[:, 0] += image.sum((0, 1))[:, 0]
+        return image.permute(0, 2, 3, 1) * 2, image + total
+
+    image, total = torch.randn(2, 3, 4, 5), torch.randn(4, 5)
+    last = image.to(memory_format=torch.channels_last)
+    compiled = check(target, forward, (last, total.T.contiguous().T), (image, total), (last.flip(0), total))
+    assert compiled.report().data["inputs"][0]["shape"] == [2, 3, 4, 5]
+
+
 def test_outputs_belong_to_the_caller(target: Target) -> None:
     compiled = runnable(target, encoder(), encoder_inputs(), dynamic_shapes=ENCODER_SHAPES)
     # Every call's tensors stay alive, so each has new addresses. Shapes come back after others.

@@ -9,15 +9,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.export import Dim
 
 import castiron
 from support import Target, as_module, build
-
-
-def autocast_region(x: Tensor) -> Tensor:
-    with torch.autocast("cpu"):
-        return x @ x
 
 
 def write_to_expanded(x: Tensor) -> Tensor:
@@ -26,11 +20,7 @@ def write_to_expanded(x: Tensor) -> Tensor:
 
 
 REFUSED: dict[str, Callable[[Tensor], Any]] = {
-    "higher_order.cond": lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
-    "higher_order.wrap_with_autocast": autocast_region,
-    "data-dependent size": lambda x: x[x > 0],
     "complex32": lambda x: x.to(torch.complex32),
-    "dropout in training mode": lambda x: F.dropout(x, 0.5, training=True),
     "dropout in attention": lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5),
     "singular values": lambda x: torch.linalg.norm(x, 2),
     "expanded tensor": write_to_expanded,
@@ -62,21 +52,12 @@ def test_all_unknown_operators_are_listed_with_their_source_lines(cpu_target: Ta
 
 def test_a_refused_argument_is_reported_with_its_operator_and_source_line(cpu_target: Target) -> None:
     def forward(x: Tensor) -> Tensor:
-        return F.dropout(x, 0.5, training=True)
+        return torch.linalg.norm(x, 2)
 
     with pytest.raises(
-        castiron.Error, match=r"(?s)aten\.dropout\.default.*test_ops_refusals\.py.*F\.dropout"
+        castiron.Error, match=r"(?s)aten\.linalg_norm\.default.*test_ops_refusals\.py.*linalg\.norm"
     ):
-        build(cpu_target, forward, torch.ones(3))
-
-
-def test_symbolic_integer_inputs_and_outputs_are_refused(cpu_target: Target) -> None:
-    with pytest.raises(castiron.Error, match="input 'count' is a symbolic number"):
-        build(cpu_target, lambda x, count: x * count, (torch.ones(3), 5), dynamic_shapes=(None, Dim.DYNAMIC))
-    with pytest.raises(castiron.Error, match=r"output .* is a symbolic number"):
-        build(
-            cpu_target, lambda x: (x + 1, 2 * x.shape[0]), torch.ones(3), dynamic_shapes=({0: Dim.DYNAMIC},)
-        )
+        build(cpu_target, forward, torch.ones(3, 3))
 
 
 def test_a_result_that_differs_from_the_record_is_refused(cpu_target: Target) -> None:

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <castiron/error.h>
+#include <castiron/host_call.h>
 #include <castiron/tensor.h>
 
 #include <cstddef>
@@ -20,9 +21,6 @@
 
 namespace castiron {
 
-/// A cudaStream_t, where null is the legacy default stream. CPU engines ignore it.
-using Stream = void*;
-
 /// Returns `bytes` (never zero) of memory on the engine's device, aligned to 16 bytes, for use on
 /// `stream`. The last copy of the pointer may be dropped while work on `stream` still uses the memory, so
 /// it must be freed or reused in stream order, as cudaFree and PyTorch's allocator do.
@@ -31,11 +29,18 @@ using Allocator = std::function<std::shared_ptr<void>(size_t bytes, Stream strea
 /// Returns the memory for output `index`: dense, row-major and aligned to 16 bytes, on the engine's device.
 using OutputProvider = std::function<void*(int index, std::span<const int64_t> shape)>;
 
+class Engine;
+
 struct EngineOptions {
   /// Which GPU. CPU engines ignore it.
   int device = 0;
   /// Serves weights, scratch memory and outputs. Empty means the C++ heap, or cudaMalloc.
   Allocator allocator;
+  /// Gives a random op its seed, as one int64 on the engine's device. Empty means the context's generator.
+  std::function<Tensor(Stream stream)> draw_seed;
+  /// Another engine of the same model on the same device, which lends its parameters and buffers by name. The
+  /// two then see each other's writes, and hold once the weights that they lay out alike.
+  const Engine* share = nullptr;
 };
 
 struct NamedInput {
@@ -65,6 +70,9 @@ class Context {
   void run_into(std::span<const DLTensor> inputs, const OutputProvider& provide_output,
                 Stream stream = nullptr);
 
+  /// Restarts the generator of the model's random ops. A new context's seed is unpredictable.
+  void seed(uint64_t seed);
+
  private:
   std::unique_ptr<ContextState> state_;
 };
@@ -85,6 +93,14 @@ class Engine {
 
   /// A dense copy, made on `stream`, of the parameter, buffer or constant `name` as the model held it.
   Tensor weight(std::string_view name, Stream stream = nullptr) const;
+
+  /// The buffers that calls write, which the next two functions can set.
+  std::vector<std::string> buffer_names() const;
+  /// Overwrites a buffer on `stream`. `value` has its dtype and shape and any strides, on the engine's
+  /// device.
+  void set_buffer(std::string_view name, const DLTensor& value, Stream stream = nullptr) const;
+  /// Gives a buffer, on `stream`, the value that it had when it was loaded.
+  void reset_buffer(std::string_view name, Stream stream = nullptr) const;
 
   /// Waits for the device, then writes the engine with its buffers' present values. The file appears whole or
   /// not at all.

@@ -9,6 +9,9 @@
 
 namespace castiron {
 
+/// A cudaStream_t, where null is the legacy default stream. CPU engines ignore it.
+using Stream = void*;
+
 /// DLPack's type code for bool, which its headers before 0.8 do not name.
 constexpr uint8_t kBoolTypeCode = 6;
 

@@ -4,8 +4,9 @@
 import torch as _torch  # noqa: F401
 
 from castiron._compile import compile, load
+from castiron._host import FallbackWarning
 from castiron._module import Module
 from castiron._native import Error
 from castiron._report import Report
 
-__all__ = ["Error", "Module", "Report", "compile", "load"]
+__all__ = ["Error", "FallbackWarning", "Module", "Report", "compile", "load"]

@@ -6,12 +6,17 @@ keys that an export does not record.
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import json
+import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
@@ -28,8 +33,16 @@ class Constant:
     value: Scalar
 
 
-# An index into the engine's inputs or outputs, or a constant.
-Leaf = int | Constant
+@dataclass(frozen=True)
+class Number:
+    """A Python number that may change from call to call. The engine has a 0-d tensor for it."""
+
+    name: str
+    index: int
+
+
+# A plain int is the index of a tensor among the engine's inputs or outputs.
+Leaf = int | Number | Constant
 
 
 def add_signature(structure_json: str, forward: Callable[..., Any]) -> str:
@@ -43,6 +56,17 @@ def add_signature(structure_json: str, forward: Callable[..., Any]) -> str:
         each.name: each.default for each in parameters if isinstance(each.default, Scalar)
     }
     return json.dumps(structure)
+
+
+@cache
+def name_return_types() -> None:
+    """PyTorch can take apart what `max` or `topk` returns, but has no name to save those classes under."""
+    for cls in torch.return_types.all_return_types:
+        known = pytree.SUPPORTED_SERIALIZED_TYPES.get(cls)
+        if known is not None and known.serialized_type_name == pytree.NO_SERIALIZED_TYPE_NAME_FOUND:
+            name = f"torch.return_types.{cls.__name__}"
+            pytree.SUPPORTED_SERIALIZED_TYPES[cls] = known._replace(serialized_type_name=name)
+            pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE[name] = cls
 
 
 class CallStructure:
@@ -63,7 +87,7 @@ class CallStructure:
         self._defaults: dict[str, Scalar] = structure.get("defaults", {})
 
         self._inputs = [_read_leaf(leaf) for leaf in structure["inputs"]]
-        self._tensor_count = sum(isinstance(leaf, int) for leaf in self._inputs)
+        self._tensor_count = sum(not isinstance(leaf, Constant) for leaf in self._inputs)
         self._takes_plain_tensors = (
             self._inputs == list(range(len(names)))
             and self._positional_names[: len(names)] == names
@@ -83,6 +107,8 @@ class CallStructure:
         for leaf, value in zip(self._inputs, self._flatten(self._bind(args, kwargs)), strict=True):
             if isinstance(leaf, int):
                 tensors[leaf] = value
+            elif isinstance(leaf, Number):
+                tensors[leaf.index] = _integer_input(leaf.name, value)
             elif not _same_scalar(value, leaf.value):
                 raise Error(
                     f"input '{leaf.name}' is {_describe(value)}, but this engine was compiled for "
@@ -93,7 +119,10 @@ class CallStructure:
     def result_of(self, outputs: Sequence[Tensor]) -> Any:
         if self._returns_one_tensor:
             return outputs[0]
-        leaves = [outputs[leaf] if isinstance(leaf, int) else leaf.value for leaf in self._outputs]
+        leaves = [
+            outputs[leaf] if isinstance(leaf, int) else _scalar_output(leaf, outputs)
+            for leaf in self._outputs
+        ]
         return self._out_spec.unflatten(leaves)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -136,6 +165,11 @@ class CallStructure:
 
 
 def _load_spec(text: str) -> pytree.TreeSpec:
+    name_return_types()
+    # Hugging Face registers each output class when its module is imported. No other text names an import.
+    for module in set(re.findall(r'"(transformers\.(?:models\.\w+\.)?modeling_\w+)\.\w+"', text)):
+        with suppress(ImportError):
+            importlib.import_module(module)
     try:
         return pytree.treespec_loads(text)
     except NotImplementedError as error:
@@ -148,12 +182,24 @@ def _load_spec(text: str) -> pytree.TreeSpec:
 def _read_leaf(leaf: dict[str, Any]) -> Leaf:
     if "tensor" in leaf:
         return int(leaf["tensor"])
+    if "number" in leaf:
+        return Number(leaf["name"], leaf["number"])
     ((kind, value),) = leaf["constant"].items()
     if kind == "as_none":
         value = None
     elif kind == "as_float":
         value = float(value)  # infinities and NaN are written as strings
     return Constant(leaf.get("name", ""), value)
+
+
+def _integer_input(name: str, value: object) -> Tensor:
+    if type(value) is not int or not -(2**63) <= value < 2**63:
+        raise Error(f"input '{name}' must be an int of at most 64 bits, but is {_describe(value)}.")
+    return torch.full((), value, dtype=torch.int64, device="cpu")
+
+
+def _scalar_output(leaf: Number | Constant, outputs: Sequence[Tensor]) -> Scalar:
+    return outputs[leaf.index].item() if isinstance(leaf, Number) else leaf.value
 
 
 def _same_scalar(value: object, expected: Scalar) -> bool:

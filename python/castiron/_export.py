@@ -1,4 +1,4 @@
-"""From a model to what the compiler reads. Every use of torch.export's private parts is here."""
+"""From a model to what the compiler reads."""
 
 from __future__ import annotations
 
@@ -7,14 +7,16 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch._export.serde import schema, serialize
 from torch.export import ExportedProgram
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
+from castiron._call_structure import name_return_types
 from castiron._native import Error
 from castiron._recurrent import traced_by_shape
+from castiron._serializer import make_serializer
 
 
 def export(
@@ -36,18 +38,19 @@ def export(
         raise Error(f"torch.export failed on {type(model).__name__}: {error}") from error
 
 
-def graph_json(program: ExportedProgram) -> str:
-    """The JSON that torch.export.save would write.
+def graph_json(program: ExportedProgram, module: fx.GraphModule | None = None) -> str:
+    """The JSON that torch.export.save would write, with `module` in place of the program's own graph.
 
     PyTorch's own entry point also pickles the weights and canonicalises a copy of the graph, which takes
     seconds and changes nothing that we read.
     """
+    name_return_types()
     _name_tuple_classes(program.call_spec.in_spec)
     _name_tuple_classes(program.call_spec.out_spec)
-    serializer = serialize.GraphModuleSerializer(program.graph_signature, program.module_call_graph)
+    serializer = make_serializer(program)
     try:
         serialized = schema.ExportedProgram(
-            graph_module=serializer.serialize(program.graph_module),
+            graph_module=serializer.serialize(program.graph_module if module is None else module),
             opset_version={"aten": torch._C._get_max_operator_version()},
             range_constraints=serialize.serialize_range_constraints(program.range_constraints),
             schema_version=schema.SchemaVersion(*schema.SCHEMA_VERSION),
@@ -63,7 +66,20 @@ def graph_json(program: ExportedProgram) -> str:
 def weights_of(program: ExportedProgram) -> dict[str, Tensor]:
     """Parameters, buffers and constants by name. They share the model's memory."""
     values = {**program.state_dict, **program.constants}
-    return {name: value.detach().resolve_neg() for name, value in values.items() if isinstance(value, Tensor)}
+    return {
+        name: value.detach().resolve_conj().resolve_neg()
+        for name, value in values.items()
+        if isinstance(value, Tensor)
+    }
+
+
+def weight_identities(weights: dict[str, Tensor]) -> dict[str, str]:
+    """Text that is equal for tied weights. Tensors without memory are tied to nothing."""
+    return {
+        name: f"{weight.device} {weight.data_ptr()} {weight.stride()}"
+        for name, weight in weights.items()
+        if weight.layout == torch.strided and type(weight) is Tensor and weight.data_ptr()
+    }
 
 
 def example_device(program: ExportedProgram) -> torch.device:

@@ -23,6 +23,15 @@ class AbsentRunner:
         self._weights = {name: weight.to("cpu", copy=True) for name, weight in weights.items()}
 
     def run(self, inputs: Sequence[Tensor]) -> NoReturn:
+        self.refuse()
+
+    def set_buffer(self, name: str, value: Tensor) -> NoReturn:
+        self.refuse()
+
+    def reset_buffer(self, name: str) -> NoReturn:
+        self.refuse()
+
+    def refuse(self) -> NoReturn:
         raise Error(
             f"this module was compiled for {Report(self._program).architecture}, and there is no such GPU "
             "here. Save it, and load it on a machine that has one."
@@ -32,6 +41,8 @@ class AbsentRunner:
         self._program.save(path, self._weights)
 
     def weight(self, name: str) -> Tensor:
+        if name not in self._weights:
+            raise Error(f"this engine has no weight named '{name}'.")
         return self._weights[name].clone()
 
 
@@ -79,6 +90,25 @@ class Module(nn.Module):
     def report(self) -> Report:
         """The target, inputs, memory, plans and kernels."""
         return self._report
+
+    def buffer_names(self) -> list[str]:
+        """The buffers that calls write, and any others that were named in `mutable_buffers`."""
+        return [weight["name"] for weight in self._report.data["weights"] if weight["written"]]
+
+    def read_buffer(self, name: str) -> Tensor:
+        """A copy of a buffer's present value, whether or not it is persistent."""
+        return self._runner.weight(name)
+
+    def set_buffer(self, name: str, value: Tensor) -> None:
+        """Overwrites one of `buffer_names()` in place, on the current stream."""
+        if isinstance(value, Tensor):  # the engine refuses anything else
+            value = value.detach().resolve_conj().resolve_neg()
+        self._runner.set_buffer(name, value)
+
+    def reset_buffers(self, *names: str) -> None:
+        """Gives these buffers, or all of `buffer_names()`, the values that they started with."""
+        for name in names or self.buffer_names():
+            self._runner.reset_buffer(name)
 
     def extra_repr(self) -> str:
         return f"target={self._report.architecture}, kernels={len(self._report.kernels)}"

@@ -35,6 +35,15 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class HostCall:
+    """An operator that is not compiled."""
+
+    name: str  # "mylib.scale.default"
+    label: str  # its exported node
+    reason: str
+
+
+@dataclass(frozen=True)
 class Memory:
     weight_bytes: int
     state_bytes: int
@@ -52,11 +61,15 @@ class Report:
         self.architecture: str = self.data["target"]["architecture"]
         self.kernels = [Kernel(**kernel) for kernel in self.data["kernels"]]
         self.prepare = [Step(**step) for step in self.data["prepare"]]
-        self.plans = [
-            Plan(plan["condition"], [Step(**step) for step in plan["steps"]]) for plan in self.data["plans"]
-        ]
+        self.host_calls = [HostCall(**call) for call in self.data["host_calls"]]
+        self.stages = [_read_plans(plans) for plans in self.data["stages"]]
+        self.plans = _read_plans(self.data["plans"])
         self.memory = Memory(**self.data["memory"])
         self._text = program.report_text()
 
     def __repr__(self) -> str:
         return self._text.rstrip()
+
+
+def _read_plans(plans: list[dict[str, Any]]) -> list[Plan]:
+    return [Plan(plan["condition"], [Step(**step) for step in plan["steps"]]) for plan in plans]

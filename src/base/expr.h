@@ -127,9 +127,13 @@ std::optional<Expr> coefficient_of(const Expr& expr, int variable);
 /// Python syntax, which `parse_expr` reads back. `size_names` replaces "s0", "s1", ... in messages.
 std::string to_string(const Expr& expr, std::span<const std::string> size_names = {});
 
+/// What to do where a float is rounded to an integer, and a fraction might round otherwise than a double.
+enum class Floats : uint8_t { Exact, AsFractions };
+
 /// Reads integer and boolean expressions in Python's syntax, as in `(L['x'].size()[0] % 2) == 0`, and in
 /// SymPy's, as in `Mul(Integer(2), Symbol('s7', integer=True))`. Nothing is evaluated as code. `resolve` gets
 /// each name with its trailers (`s7`, `L['x'].size()[0]`). Throws Error for anything else.
-Expr parse_expr(std::string_view text, const std::function<Expr(std::string_view)>& resolve);
+Expr parse_expr(std::string_view text, const std::function<Expr(std::string_view)>& resolve,
+                Floats floats = Floats::Exact);
 
 }  // namespace castiron

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/expr.h"
+#include "base/expr_fraction.h"
 
 namespace castiron {
 namespace {
@@ -37,7 +38,6 @@ Expr power(const Expr& base, const Expr& exponent) {
 Binary binary_function(std::string_view name) {
   static const std::map<std::string_view, Binary> kFunctions{
       {"Add", [](const Expr& a, const Expr& b) { return a + b; }},
-      {"Mul", [](const Expr& a, const Expr& b) { return a * b; }},
       {"Pow", power},
       {"PowByNatural", power},
       {"FloorDiv", floor_div},
@@ -70,10 +70,11 @@ bool is_name_character(char c) {
 
 class Parser {
  public:
-  Parser(std::string_view text, const Resolver& resolve) : text_(text), rest_(text), resolve_(resolve) {}
+  Parser(std::string_view text, const Resolver& resolve, Floats floats)
+      : text_(text), rest_(text), resolve_(resolve), floats_(floats) {}
 
   Expr whole() {
-    Expr value = disjunction();
+    Expr value = disjunction().integer();
     skip_spaces();
     if (!rest_.empty()) {
       refuse("an operator");
@@ -116,23 +117,25 @@ class Parser {
     return taken;
   }
 
-  Expr disjunction() {
-    Expr value = conjunction();
+  Fraction disjunction() {
+    Fraction value = conjunction();
     while (accept("or")) {
-      value = binary_function("Or")(value, conjunction());
+      value = binary_function("Or")(value.integer(), conjunction().integer());
     }
     return value;
   }
 
-  Expr conjunction() {
-    Expr value = negation();
+  Fraction conjunction() {
+    Fraction value = negation();
     while (accept("and")) {
-      value = binary_function("And")(value, negation());
+      value = binary_function("And")(value.integer(), negation().integer());
     }
     return value;
   }
 
-  Expr negation() { return accept("not") ? 1 - is_true(nested(&Parser::negation)) : comparison(); }
+  Fraction negation() {
+    return accept("not") ? 1 - is_true(nested(&Parser::negation).integer()) : comparison();
+  }
 
   Binary accept_comparison() {
     static const std::vector<std::pair<std::string_view, std::string_view>> kComparisons{
@@ -148,76 +151,92 @@ class Parser {
   }
 
   // Comparisons chain, as in `2 <= n <= 8`.
-  Expr comparison() {
-    Expr left = sum();
+  Fraction comparison() {
+    Fraction left = sum();
     std::optional<Expr> all_hold;
     while (const Binary compare = accept_comparison()) {
-      const Expr right = sum();
-      all_hold = min(all_hold.value_or(1), compare(left, right));
+      const Expr right = sum().integer();
+      all_hold = min(all_hold.value_or(1), compare(left.integer(), right));
       left = right;
     }
-    return all_hold.value_or(left);
+    return all_hold ? *all_hold : left;
   }
 
-  Expr sum() {
-    Expr value = product();
+  Fraction sum() {
+    Fraction value = product();
     while (true) {
       if (accept("+")) {
-        value = value + product();
+        value = value.integer() + product().integer();
       } else if (accept("-")) {
-        value = value - product();
+        value = value.integer() - product().integer();
       } else {
         return value;
       }
     }
   }
 
-  Expr product() {
-    Expr value = factor();
+  Fraction product() {
+    Fraction value = factor();
     while (true) {
       if (accept("*")) {
         value = value * factor();
       } else if (accept("//")) {
-        value = floor_div(value, factor());
+        value = floor_div(value.integer(), factor().integer());
+      } else if (accept("/")) {
+        value = value / factor();
       } else if (accept("%")) {
-        value = mod(value, factor());
+        value = mod(value.integer(), factor().integer());
       } else {
         return value;
       }
     }
   }
 
-  Expr factor() {
+  Fraction factor() {
     if (accept("-")) {
-      return -nested(&Parser::factor);
+      return Fraction(-1) * nested(&Parser::factor);
     }
-    const Expr base = primary();
-    return accept("**") ? power(base, nested(&Parser::factor)) : base;
+    const Fraction base = primary();
+    return accept("**") ? power(base.integer(), nested(&Parser::factor).integer()) : base;
   }
 
-  Expr primary() {
+  Fraction primary() {
     if (accept("(")) {
-      Expr value = nested(&Parser::disjunction);
+      Fraction value = nested(&Parser::disjunction);
       expect(")");
       return value;
     }
     if (accept("True") || accept("true")) {
-      return 1;
+      return Expr(1);
     }
     if (accept("False") || accept("false")) {
-      return 0;
+      return Expr(0);
     }
     int64_t number = 0;
     const auto [end, status] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), number);
     if (status == std::errc()) {
+      const bool is_float = rest_.substr(end - rest_.data()).starts_with('.');
+      if (is_float) {
+        return float_literal();
+      }
       rest_.remove_prefix(end - rest_.data());
-      return number;
+      return Expr(number);
     }
     if (rest_.empty() || !is_name_character(rest_.front()) || status == std::errc::result_out_of_range) {
       refuse("a 64-bit number or a name");
     }
     const std::string_view name = name_with_trailers();
     return accept("(") ? call(name) : resolve_(name);
+  }
+
+  Fraction float_literal() {
+    double number = 0;
+    const auto [end, status] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), number);
+    if (status != std::errc()) {
+      refuse("a float");
+    }
+    rest_.remove_prefix(end - rest_.data());
+    return Fraction::of(number);
   }
 
   std::string_view name_with_trailers() {
@@ -241,35 +260,64 @@ class Parser {
     return start.substr(0, start.size() - rest_.size());
   }
 
-  Expr call(std::string_view name) {
-    if (name == "Symbol") {
+  Fraction call(std::string_view name) {
+    if (name == "Symbol" || name == "Float") {
       expect("'");
-      const std::string_view symbol = take_until('\'');
-      take_until(')');  // Its assumptions repeat what its range says.
-      return resolve_(symbol);
+      Fraction value = name == "Float" ? float_literal() : resolve_(take_until('\''));
+      take_until(')');  // A symbol's assumptions repeat what its range says, and a float is a double.
+      return value;
     }
-
-    Expr value = nested(&Parser::disjunction);
-    if (const Binary function = binary_function(name)) {
-      while (accept(",")) {
-        value = function(value, nested(&Parser::disjunction));
-      }
-    } else if (name == "Not") {
-      value = 1 - is_true(value);
-    } else if (name == "Abs" || name == "abs") {
-      value = max(value, -value);
-    } else if (name != "Integer" && name != "Identity") {
-      refuse(fmt::format("a function on integers, not {:.40},", name));
+    Fraction value = nested(&Parser::disjunction);
+    if (accept(",")) {
+      do {
+        value = apply(name, value, nested(&Parser::disjunction));
+      } while (accept(","));
+    } else {
+      value = apply(name, value);
     }
     expect(")");
     return value;
   }
 
-  Expr nested(Expr (Parser::*rule)()) {
+  Fraction apply(std::string_view name, const Fraction& a, const Fraction& b) const {
+    if (name == "Mul") {
+      return a * b;
+    }
+    if (name == "IntTrueDiv" || name == "FloatTrueDiv") {
+      return a / b;
+    }
+    const Binary function = binary_function(name);
+    if (function == nullptr) {
+      refuse(fmt::format("a function on integers, not {:.40},", name));
+    }
+    return function(a.integer(), b.integer());
+  }
+
+  Fraction apply(std::string_view name, const Fraction& x) const {
+    if (const std::optional<Expr> rounded = x.rounded_by(name)) {
+      if (floats_ == Floats::Exact && !x.rounds_as_a_double_does()) {
+        refuse("arithmetic that is exact in floating point");
+      }
+      return *rounded;
+    }
+    if (name == "Not") {
+      return 1 - is_true(x.integer());
+    }
+    if (name == "Abs" || name == "abs") {
+      return max(x.integer(), -x.integer());
+    }
+    if (name != "Integer" && name != "Identity" && name != "ToFloat" && name != "float" &&
+        name != "torch.sym_float") {
+      refuse(fmt::format("a function on integers, not {:.40},", name));
+    }
+    return x;
+  }
+
+  Fraction nested(Fraction (Parser::*rule)()) {
     if (++depth_ > kDeepestNesting) {
       refuse(fmt::format("at most {} levels of nesting", kDeepestNesting));
     }
-    Expr value = (this->*rule)();
+    Fraction value = (this->*rule)();
     --depth_;
     return value;
   }
@@ -277,13 +325,14 @@ class Parser {
   std::string_view text_;
   std::string_view rest_;
   const Resolver& resolve_;
+  Floats floats_;
   int depth_ = 0;
 };
 
 }  // namespace
 
-Expr parse_expr(std::string_view text, const Resolver& resolve) {
-  return Parser(text, resolve).whole();
+Expr parse_expr(std::string_view text, const Resolver& resolve, Floats floats) {
+  return Parser(text, resolve, floats).whole();
 }
 
 }  // namespace castiron

@@ -11,12 +11,13 @@
 
 namespace castiron {
 
-/// Symbol `i` of a signature is `Expr::size(i, range)`. Each is read off an input axis of size `a * symbol +
-/// b`.
+/// Symbol `i` of a signature is `Expr::size(i, range)`. It is read off an integer input or an input axis of
+/// size `a * symbol + b`, unless the program's script binds it.
 struct SizeSymbol {
   std::string name;
   Range range;
-  int64_t example = 1;  ///< Its value in the export's example inputs.
+  int64_t example = 1;  ///< Its value in the export's example inputs; a guess if it is `from_data`.
+  bool from_data = false;
 };
 
 /// A condition on the sizes that the program is only valid under.
@@ -35,12 +36,18 @@ struct InputSpec : TensorSpec {
   bool written = false;
   /// Set where a write reaches this input, or misses it, only because of its exported strides.
   std::optional<Shape> required_strides;
+  /// Set for a Python int, which is passed as a 0-d int64 tensor on the host: the size that it equals.
+  std::optional<Expr> integer;
+  /// The order in which its buffer has the axes, if the example was dense but permuted, as channels-last is.
+  std::vector<int> axis_order;
 };
 
 /// A parameter, buffer or constant, under its name in the exported program. Its shape is static.
 struct WeightSpec : TensorSpec {
   bool in_state_dict = true;
   bool written = false;
+  /// The earlier weight that is the same tensor in the model. This one is then only a second name for it.
+  std::optional<int> tied_to;
 };
 
 struct Signature {
@@ -53,7 +60,8 @@ struct Signature {
   /// JSON for the Python front: how tensors sit in the call's arguments and result.
   ///   {"in_spec": <pytree text>, "out_spec": <pytree text>, "argument_names": [...],
   ///    "inputs": [leaf, ...], "outputs": [leaf, ...]}
-  /// A leaf is {"tensor": index} or {"constant": <an export Argument, such as {"as_int": 3}>, "name": ...}.
+  /// A leaf is {"tensor": index}, {"number": index} for a Python number that travels as a 0-d tensor, or
+  /// {"constant": <an export Argument, such as {"as_int": 3}>, "name": ...}.
   std::string call_structure;
 };
 

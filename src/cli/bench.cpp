@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "cli/commands.h"
@@ -32,13 +33,14 @@ void bench_command(const CallArguments& arguments, int calls) {
       arguments.inputs.empty() ? seeded_inputs(engine) : read_inputs(engine, arguments.inputs);
   const std::vector<DLTensor> views(inputs.begin(), inputs.end());
 
-  // Outputs are allocated once, or cudaMalloc would be most of what is timed.
-  std::vector<Tensor> outputs;
+  // Outputs are allocated again only if their size changes, or cudaMalloc would be most of what is timed.
+  std::vector<std::optional<Tensor>> outputs(program.signature.outputs.size());
   const OutputProvider reuse_output = [&](int index, std::span<const int64_t> shape) {
-    if (outputs.size() < program.signature.outputs.size()) {
-      outputs.push_back(empty_tensor(device, program.signature.outputs[index].dtype, shape));
+    std::optional<Tensor>& output = outputs[index];
+    if (!output || !std::ranges::equal(output->shape(), shape)) {
+      output = empty_tensor(device, program.signature.outputs[index].dtype, shape);
     }
-    return outputs[index].data();
+    return output->data();
   };
   Context context = engine.context();
   const auto call_and_wait = [&](int count) {

@@ -13,6 +13,8 @@ struct CompileArguments {
   std::string target;  ///< Empty means the kind of device that the program was exported on.
   bool portable = false;
   bool allow_tf32 = false;
+  std::vector<std::string> host_operators;
+  std::vector<std::string> mutable_buffers;
 };
 
 /// An engine, and what to call it with.

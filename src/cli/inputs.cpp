@@ -52,23 +52,26 @@ void fill(const Tensor& tensor, Generator generate) {
 void fill_seeded(const Tensor& tensor, DType dtype, std::mt19937& random) {
   std::normal_distribution<float> distribution;
   const auto normal = [&] { return distribution(random); };
+  const auto complex = [&] { return std::complex<float>{normal(), normal()}; };
   const auto one = [] { return 1; };
   switch (dtype) {
     case DType::Bool:
     case DType::UInt8:
-    case DType::Float8E4M3:
-    case DType::Float8E5M2:
     case DType::Int8: return fill<uint8_t>(tensor, one);
     case DType::Int16: return fill<int16_t>(tensor, one);
     case DType::Int32: return fill<int32_t>(tensor, one);
     case DType::Int64: return fill<int64_t>(tensor, one);
+    case DType::Float8E4M3:
+    case DType::Float8E5M2:
+      // In both formats, any byte with this exponent bit clear is a finite number below 2.
+      return fill<uint8_t>(tensor, [&] { return random() & ~0x40U; });
     case DType::Float16: return fill<_Float16>(tensor, [&] { return static_cast<_Float16>(normal()); });
     case DType::BFloat16:
       return fill<uint16_t>(tensor, [&] { return std::bit_cast<uint32_t>(normal()) >> 16; });
     case DType::Float32: return fill<float>(tensor, normal);
     case DType::Float64: return fill<double>(tensor, normal);
-    case DType::Complex64: return fill<std::complex<float>>(tensor, normal);
-    case DType::Complex128: return fill<std::complex<double>>(tensor, normal);
+    case DType::Complex64: return fill<std::complex<float>>(tensor, complex);
+    case DType::Complex128: return fill<std::complex<double>>(tensor, complex);
   }
 }
 
@@ -89,11 +92,12 @@ std::vector<Tensor> read_inputs(const Engine& engine, const std::vector<std::str
   }
 
   std::vector<Tensor> inputs;
-  for (const std::string& name : names) {
+  for (const InputSpec& input : program_of(engine).signature.inputs) {
+    const std::string& name = input.name;
     if (!given.contains(name)) {
       fail("input '{0}' is missing. Add --input {0}=FILE.", name);
     }
-    inputs.push_back(dense_on(engine.device(), given.at(name)));
+    inputs.push_back(dense_on(input.integer ? kHost : engine.device(), given.at(name)));
   }
   return inputs;
 }
@@ -110,6 +114,11 @@ std::vector<Tensor> seeded_inputs(const Engine& engine) {
     std::ranges::transform(input.shape, shape.begin(),
                            [&](const Expr& size) { return evaluate(size, example_sizes); });
     const Tensor tensor = empty_tensor(kHost, input.dtype, shape);
+    if (input.integer) {
+      fill<int64_t>(tensor, [&] { return evaluate(*input.integer, example_sizes); });
+      inputs.push_back(tensor);
+      continue;
+    }
     fill_seeded(tensor, input.dtype, random);
     inputs.push_back(dense_on(engine.device(), tensor));
   }

@@ -29,6 +29,12 @@ int run_command_line(int argc, char** argv) {
   compile->add_flag("--portable", compilation.portable,
                     "Use cuBLASLt and generated loops, not tuned kernels");
   compile->add_flag("--allow-tf32", compilation.allow_tf32, "Let float32 matmuls on a GPU use TF32");
+  compile->add_option("--host-op", compilation.host_operators, "The schema of an operator to run on the host")
+      ->allow_extra_args(false);
+  compile
+      ->add_option("--mutable-buffer", compilation.mutable_buffers,
+                   "A buffer that others may write, though this program does not")
+      ->allow_extra_args(false);
   compile->callback([&] { compile_command(compilation); });
 
   CallArguments call;

@@ -38,15 +38,15 @@ std::string as_json(std::string text) {
 
 Header parse_header(const TensorFile& file, const std::string& text) {
   static const std::map<std::string, DType> dtypes = {
-      {"|b1", DType::Bool},    {"|u1", DType::UInt8},   {"|i1", DType::Int8},
-      {"<i2", DType::Int16},   {"<i4", DType::Int32},   {"<i8", DType::Int64},
-      {"<f2", DType::Float16}, {"<f4", DType::Float32}, {"<f8", DType::Float64}};
+      {"|b1", DType::Bool},    {"|u1", DType::UInt8},     {"|i1", DType::Int8},       {"<i2", DType::Int16},
+      {"<i4", DType::Int32},   {"<i8", DType::Int64},     {"<f2", DType::Float16},    {"<f4", DType::Float32},
+      {"<f8", DType::Float64}, {"<c8", DType::Complex64}, {"<c16", DType::Complex128}};
   try {
     const auto header = nlohmann::json::parse(as_json(text));
     const auto descr = header.at("descr").get<std::string>();
     if (!dtypes.contains(descr)) {
-      file.refuse(fmt::format(
-          "its dtype '{}' is not a little-endian bool, integer or float that Castiron has", descr));
+      file.refuse(
+          fmt::format("its dtype '{}' is not a little-endian bool or number that Castiron has", descr));
     }
     return {dtypes.at(descr), header.at("fortran_order").get<bool>(),
             header.at("shape").get<std::vector<int64_t>>()};

@@ -22,11 +22,19 @@ using Json = nlohmann::json;
 using DTypeName = std::pair<DType, std::string_view>;
 
 constexpr int kLengthBytes = 8;
-constexpr std::array kDTypeNames = {DTypeName{DType::Bool, "BOOL"},   DTypeName{DType::UInt8, "U8"},
-                                    DTypeName{DType::Int8, "I8"},     DTypeName{DType::Int16, "I16"},
-                                    DTypeName{DType::Int32, "I32"},   DTypeName{DType::Int64, "I64"},
-                                    DTypeName{DType::Float16, "F16"}, DTypeName{DType::BFloat16, "BF16"},
-                                    DTypeName{DType::Float32, "F32"}, DTypeName{DType::Float64, "F64"}};
+constexpr std::array kDTypeNames = {DTypeName{DType::Bool, "BOOL"},
+                                    DTypeName{DType::UInt8, "U8"},
+                                    DTypeName{DType::Int8, "I8"},
+                                    DTypeName{DType::Int16, "I16"},
+                                    DTypeName{DType::Int32, "I32"},
+                                    DTypeName{DType::Int64, "I64"},
+                                    DTypeName{DType::Float16, "F16"},
+                                    DTypeName{DType::BFloat16, "BF16"},
+                                    DTypeName{DType::Float32, "F32"},
+                                    DTypeName{DType::Float64, "F64"},
+                                    DTypeName{DType::Float8E4M3, "F8_E4M3"},
+                                    DTypeName{DType::Float8E5M2, "F8_E5M2"},
+                                    DTypeName{DType::Complex64, "C64"}};
 
 Tensor read_entry(TensorFile& file, uint64_t data_offset, const std::string& name, const Json& entry) {
   const auto dtype_name = entry.at("dtype").get<std::string>();
@@ -49,7 +57,10 @@ Tensor read_entry(TensorFile& file, uint64_t data_offset, const std::string& nam
 
 std::string_view dtype_name_of(const Tensor& tensor) {
   const auto* dtype = std::ranges::find(kDTypeNames, from_dlpack(tensor.dtype()), &DTypeName::first);
-  CASTIRON_ASSERT(dtype != kDTypeNames.end());
+  if (dtype == kDTypeNames.end()) {
+    fail("safetensors has no dtype for {}. Have the model return torch.view_as_real of it.",
+         describe(tensor.dtype()));
+  }
   return dtype->second;
 }
 

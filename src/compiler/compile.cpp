@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/switches.h"
 #include "compiler/size_classes.h"
+#include "compiler/stages.h"
 #include "cpu/compiler/cpu_generator.h"
 #include "cuda/compiler/cuda_generator.h"
 #include "import/import.h"
@@ -75,6 +76,14 @@ class Planner {
     return plan;
   }
 
+  std::vector<Plan> plan_all_sizes(const ir::Graph& graph, const std::vector<SizeSymbol>& symbols) {
+    std::vector<Plan> plans;
+    for (const SizeClass& sizes : size_classes(graph, symbols)) {
+      plans.push_back(plan(graph, sizes));
+    }
+    return plans;
+  }
+
   std::vector<KernelSource> take_sources() { return std::move(sources_); }
 
  private:
@@ -116,7 +125,7 @@ Program compile(std::string_view graph_json, const CompileOptions& options) {
                                   : cuda::make_generator(options.target, options.portable);
 
   PhaseTimer timer;
-  ImportedProgram imported = import_program(graph_json);
+  ImportedProgram imported = import_program(graph_json, options.import);
   timer.finished("import");
   HoistedProgram optimized = optimize(std::move(imported.graph), imported.signature, generator.capabilities);
   timer.finished("passes");
@@ -130,9 +139,12 @@ Program compile(std::string_view graph_json, const CompileOptions& options) {
 
   Planner planner(generator, options.allow_tf32);
   program.prepare = planner.plan(optimized.prepare, {});
-  for (const SizeClass& sizes : size_classes(optimized.main, program.signature.symbols)) {
-    program.plans.push_back(planner.plan(optimized.main, sizes));
+  StagedProgram staged = cut_into_stages(optimized.main, program.signature.outputs.size(), imported.script);
+  program.script = std::move(staged.script);
+  for (const StageGraph& stage : staged.stages) {
+    program.stages.push_back({planner.plan_all_sizes(stage.graph, program.signature.symbols), stage.outputs});
   }
+  program.plans = planner.plan_all_sizes(staged.last, program.signature.symbols);
   timer.finished("planning");
   generator.build(planner.take_sources(), program);
   timer.finished("building kernels");

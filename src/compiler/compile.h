@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "import/options.h"
 #include "runtime/program.h"
 
 namespace castiron {
@@ -14,6 +15,7 @@ struct CompileOptions {
   /// Use only what every GPU has, even where the target has a tuned path.
   bool portable = false;
   bool allow_tf32 = false;
+  ImportOptions import;
 };
 
 /// Compiles `torch.export`'s JSON. The result does not depend on the values of the weights.

@@ -194,6 +194,20 @@ std::string Archive::graph_json() const {
                  [&] { return contents_->zip.read("models/" + contents_->program_name + ".json"); });
 }
 
+std::map<std::string, std::string> Archive::weight_identities() const {
+  std::map<std::string, std::string> identities;
+  for (const auto& [name, payload] : contents_->payloads) {
+    if (payload.record) {
+      std::string& identity = identities[name];
+      identity = fmt::format("{} {}", payload.file, payload.record->storage_offset.example.value_or(0));
+      for (const exported::SymInt& stride : payload.record->strides) {
+        identity += fmt::format(" {}", stride.example.value_or(0));
+      }
+    }
+  }
+  return identities;
+}
+
 HostTensor Archive::weight(const std::string& name) const {
   return reading(contents_->path, [&] {
     const auto found = contents_->payloads.find(name);

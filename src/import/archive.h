@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -16,6 +17,8 @@ class Archive {
   std::string graph_json() const;
   /// Reads the parameter, buffer or constant `name`. Tensors are read one at a time, to bound memory.
   HostTensor weight(const std::string& name) const;
+  /// See ImportOptions.
+  std::map<std::string, std::string> weight_identities() const;
 
  private:
   struct Contents;

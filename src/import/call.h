@@ -33,10 +33,17 @@ using Object = std::variant<Tensor, Expr, Condition, Real>;
 /// `axis`, counted from the front. A 0-d tensor has the axes 0 and -1.
 int axis_from(int64_t axis, int rank);
 
+class HostOperators;
+
 /// The names that one graph has defined so far.
 struct Scope {
   const exported::Graph* graph = nullptr;
   std::unordered_map<std::string, Object> objects;
+  const HostOperators* host_operators = nullptr;
+  bool in_autocast = false;
+
+  /// An empty scope for a graph inside this one.
+  Scope nested(const exported::Graph& inner) const { return {&inner, {}, host_operators, in_autocast}; }
 
   /// A reference or a literal number.
   Object resolve(const exported::Argument& argument) const;

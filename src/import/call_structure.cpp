@@ -33,12 +33,6 @@ Json constant_json(const Argument& argument, std::string_view role) {
           [](int64_t value) { return Json{{"as_int", value}}; },
           [](double value) { return Json{{"as_float", float_json(value)}}; },
           [](const std::string& value) { return Json{{"as_string", value}}; },
-          [&](const Reference& number) -> Json {
-            fail(
-                "the {0} '{1}' is a symbolic number, and Castiron does not support dynamic integer or float "
-                "{0}s. Use a tensor instead.",
-                role, number.name);
-          },
           [&](const auto&) -> Json { fail("an {} is neither a tensor nor a Python constant", role); },
       },
       argument.value);
@@ -46,10 +40,11 @@ Json constant_json(const Argument& argument, std::string_view role) {
 
 void append_leaf(Json& leaves, const Argument& argument, const std::string& name, std::string_view role) {
   const auto* reference = argument.as<Reference>();
-  if (reference != nullptr && reference->kind == Reference::Kind::Tensor) {
+  if (reference != nullptr) {
     const auto position =
-        std::ranges::count_if(leaves, [](const Json& leaf) { return leaf.contains("tensor"); });
-    leaves.push_back({{"tensor", position}});
+        std::ranges::count_if(leaves, [](const Json& leaf) { return !leaf.contains("constant"); });
+    leaves.push_back(
+        {{reference->kind == Reference::Kind::Tensor ? "tensor" : "number", position}, {"name", name}});
   } else {
     leaves.push_back({{"constant", constant_json(argument, role)}, {"name", name}});
   }

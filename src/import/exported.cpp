@@ -109,7 +109,8 @@ SymInt read_sym_int(const Json& json) {
     fail("the exported program is malformed: a size has an empty expression");
   }
   if (const Json* hint = optional_field(value, "hint")) {
-    result.example = read_integer(hint->at("as_int"));
+    result.example = hint->contains("as_bool") ? static_cast<int64_t>(hint->at("as_bool").get<bool>())
+                                               : read_integer(hint->at("as_int"));
   }
   return result;
 }
@@ -157,6 +158,9 @@ Argument read_literal(const std::string& kind, const Json& value) {
   if (kind == "as_float") {
     return {read_float(value)};
   }
+  if (kind == "as_complex") {
+    return {std::complex<double>(read_float(value.at("real")), read_float(value.at("imag")))};
+  }
   if (kind == "as_string") {
     return {value.get<std::string>()};
   }
@@ -188,10 +192,30 @@ Argument read_element(const std::string& kind, const Json& value) {
 
 Graph read_graph(const Json& json, int depth);
 
+Argument read_argument(const Json& json, int depth);
+
+/// The schema has no list of mixed kinds, so the Python front writes one as a dict keyed by position.
+Argument read_mixed_list(const Json& json, int depth) {
+  if (depth > kDeepestSubgraph) {
+    fail("the exported program nests arguments more than {} deep", kDeepestSubgraph);
+  }
+  Argument::List list;
+  for (size_t i = 0; i < entries_of(json).size(); ++i) {
+    if (!json.contains(std::to_string(i))) {
+      return {Opaque{"dict"}};
+    }
+    list.push_back(read_argument(json.at(std::to_string(i)), depth + 1));
+  }
+  return {std::move(list)};
+}
+
 Argument read_argument(const Json& json, int depth) {
   const auto [kind, value] = alternative_of(json);
   if (kind == "as_graph") {
     return {std::make_shared<const Graph>(read_graph(value.at("graph"), depth + 1))};
+  }
+  if (kind == "as_string_to_argument") {
+    return read_mixed_list(value, depth);
   }
   if (!kind.ends_with('s')) {
     return read_element(kind, value);
@@ -346,6 +370,14 @@ const TensorRecord& Graph::tensor(const std::string& name) const {
   const auto record = tensors.find(name);
   if (record == tensors.end()) {
     fail("the exported program is malformed: it has no record of the tensor '{}'", name);
+  }
+  return record->second;
+}
+
+const SymInt& Graph::integer(const std::string& name) const {
+  const auto record = integers.find(name);
+  if (record == integers.end()) {
+    fail("the exported program is malformed: it has no record of the integer '{}'", name);
   }
   return record->second;
 }

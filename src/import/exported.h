@@ -1,6 +1,7 @@
 // torch.export's serialized program as plain structs: the part of torch/_export/serde/schema.py that we use.
 #pragma once
 
+#include <complex>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -50,8 +51,8 @@ struct Argument {
   using None = std::monostate;
   using List = std::vector<Argument>;
 
-  std::variant<None, Reference, bool, int64_t, double, std::string, DType, MemoryFormat, List,
-               std::shared_ptr<const Graph>, Opaque>
+  std::variant<None, Reference, bool, int64_t, double, std::complex<double>, std::string, DType, MemoryFormat,
+               List, std::shared_ptr<const Graph>, Opaque>
       value;
 
   template <class Kind>
@@ -81,6 +82,7 @@ struct Graph {
   std::unordered_map<std::string, SymInt> integers;  ///< Conditions too.
 
   const TensorRecord& tensor(const std::string& name) const;
+  const SymInt& integer(const std::string& name) const;
 };
 
 /// What an input of the top graph stands for.

@@ -4,7 +4,10 @@
 #include <map>
 
 #include "base/error.h"
+#include "import/autocast.h"
+#include "import/host_calls.h"
 #include "import/operators.h"
+#include "import/recorder.h"
 #include "ir/builder.h"
 
 namespace castiron::aten {
@@ -36,14 +39,15 @@ std::string source_line(const Node& node) {
   return "";
 }
 
-void collect_unknown(const exported::Graph& graph, std::map<std::string_view, const Node*>& unknown) {
+void collect_unknown(const exported::Graph& graph, const HostOperators& host,
+                     std::map<std::string_view, const Node*>& unknown) {
   for (const Node& node : graph.nodes) {
-    if (operators().find(node.target).lowering == nullptr) {
+    if (operators().find(node.target).lowering == nullptr && host.find(display_name(node)) == nullptr) {
       unknown.emplace(display_name(node), &node);
     }
     for (const exported::NamedArgument& input : node.inputs) {
       if (const auto* subgraph = input.argument.as<std::shared_ptr<const exported::Graph>>()) {
-        collect_unknown(**subgraph, unknown);
+        collect_unknown(**subgraph, host, unknown);
       }
     }
   }
@@ -52,26 +56,45 @@ void collect_unknown(const exported::Graph& graph, std::map<std::string_view, co
 void check_against_record(const Tensor& tensor, const exported::TensorRecord& record, const Sizes& sizes) {
   Shape computed;
   for (const Expr& size : tensor.shape()) {
-    computed.emplace_back(sizes.example(size));
+    computed.emplace_back(sizes.depends_on_data(size) ? 0 : sizes.example(size));
   }
   Shape recorded;
   for (const exported::SymInt& size : record.sizes) {
-    recorded.emplace_back(sizes.example(size));
+    const size_t axis = recorded.size();
+    const bool has_no_example =
+        axis < computed.size() && (!size.example || sizes.depends_on_data(tensor.shape()[axis]));
+    recorded.push_back(has_no_example ? computed[axis] : size.example.value_or(0));
   }
   if (tensor.dtype() != record.dtype || computed != recorded) {
     fail(
         "by PyTorch's rules its result is {}{}, but the export recorded {}{}. Castiron assumes that the "
-        "default dtype is float32 and that autocast is off; if both hold, please report this.",
+        "default dtype is float32 and that autocast is only turned on inside forward; if both hold, please "
+        "report this.",
         name_of(tensor.dtype()), to_string(computed), name_of(record.dtype), to_string(recorded));
   }
 }
 
-void lower_node(const Node& node, Scope& scope, Sizes& sizes) {
-  const Operators::Match match = operators().find(node.target);
-  CASTIRON_ASSERT(match.lowering != nullptr);
-  const Call call(node, scope, sizes);
-  const Results results = match.lower(call);
+/// Export may have learnt from a later assertion that a size from data is a constant, and broadcast by that.
+Tensor with_recorded_constants(const Tensor& tensor, const exported::TensorRecord& record, Sizes& sizes) {
+  Shape shape = tensor.shape();
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const exported::SymInt& recorded = record.sizes[axis];
+    sizes.learn(recorded, shape[axis]);
+    if (recorded.text.empty() && sizes.depends_on_data(shape[axis])) {
+      sizes.require_equal(shape[axis], sizes.parse(recorded));
+      shape[axis] = sizes.parse(recorded);
+    }
+  }
+  const auto resized = [](const Value& x, const Shape& to) { return ir::reindex(x, to, coordinates_of(to)); };
+  if (shape == tensor.shape()) {
+    return tensor;
+  }
+  return tensor.view(
+      {.read = [=](const Value& base) { return resized(base, shape); },
+       .write_back = [=](const Value& base, const Value& update) { return resized(update, base.shape()); }});
+}
 
+void check_results(const Node& node, const Results& results, const Scope& scope, const Sizes& sizes) {
   const auto is_named = [](const exported::Argument& output) { return output.as<Reference>() != nullptr; };
   if (results.objects.size() != node.outputs.size() && std::ranges::any_of(node.outputs, is_named)) {
     fail("it has {} results, but the export recorded {}", results.objects.size(), node.outputs.size());
@@ -87,17 +110,66 @@ void lower_node(const Node& node, Scope& scope, Sizes& sizes) {
     }
     if (tensor != nullptr) {
       check_against_record(*tensor, scope.graph->tensor(output->name), sizes);
-      tensor->set_origin(node.name);
     }
-    scope.objects.insert_or_assign(output->name, results.objects[i]);
+  }
+}
+
+void define(const Reference& name, Object object, Scope& scope, Sizes& sizes) {
+  if (const auto* tensor = std::get_if<Tensor>(&object)) {
+    object = with_recorded_constants(*tensor, scope.graph->tensor(name.name), sizes);
+  } else if (const auto* integer = std::get_if<Expr>(&object);
+             integer != nullptr && scope.graph->integers.contains(name.name)) {
+    sizes.learn(scope.graph->integer(name.name), *integer);
+  }
+  scope.objects.insert_or_assign(name.name, std::move(object));
+}
+
+Results lower_natively(const Node& node, const Scope& scope, Sizes& sizes) {
+  const Operators::Match match = operators().find(node.target);
+  CASTIRON_ASSERT(match.lowering != nullptr);
+  const Call call(node, scope, sizes);
+  Results results = match.lower(call);
+  check_results(node, results, scope, sizes);
+  return results;
+}
+
+Results lower_anywhere(const Node& node, const Scope& scope, Sizes& sizes) {
+  const HostOperators::Entry* host = scope.host_operators->find(display_name(node));
+  if (host == nullptr) {
+    return lower_natively(node, scope, sizes);
+  }
+  std::string reason = host->always ? "it was asked to run there" : "Castiron has no lowering for it";
+  if (!host->always && operators().find(node.target).lowering != nullptr) {
+    try {
+      return lower_natively(node, scope, sizes);
+    } catch (const Error& refusal) {
+      reason = refusal.what();
+    }
+  }
+  Results results = lower_to_host_call(Call(node, scope, sizes), host->schema, reason);
+  check_results(node, results, scope, sizes);
+  return results;
+}
+
+void lower_node(const Node& node, Scope& scope, Sizes& sizes) {
+  sizes.recorder().set_label(node.name);
+  const std::optional<Scope> cast = scope.in_autocast ? autocast_arguments(node, scope) : std::nullopt;
+  const Results results = lower_anywhere(node, cast ? *cast : scope, sizes);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (const auto* output = node.outputs[i].as<Reference>()) {
+      if (const auto* tensor = std::get_if<Tensor>(&results.objects[i])) {
+        tensor->set_origin(node.name);
+      }
+      define(*output, results.objects[i], scope, sizes);
+    }
   }
 }
 
 }  // namespace
 
-void check_operators_are_known(const exported::Graph& graph) {
+void check_operators_are_known(const Scope& scope) {
   std::map<std::string_view, const Node*> unknown;
-  collect_unknown(graph, unknown);
+  collect_unknown(*scope.graph, *scope.host_operators, unknown);
   if (unknown.empty()) {
     return;
   }
@@ -117,6 +189,42 @@ void lower_nodes(Scope& scope, Sizes& sizes) {
       fail("{} (node '{}'): {}{}", display_name(node), node.name, error.what(), source_line(node));
     }
   }
+}
+
+const exported::Graph& subgraph_at(const Call& call, size_t position) {
+  const std::vector<exported::NamedArgument>& arguments = call.node().inputs;
+  const auto* subgraph = position < arguments.size()
+                             ? arguments[position].argument.as<std::shared_ptr<const exported::Graph>>()
+                             : nullptr;
+  if (subgraph == nullptr) {
+    fail("expected a subgraph as argument {}", position);
+  }
+  return **subgraph;
+}
+
+std::vector<Object> lower_subgraph(Scope scope, const std::vector<Object>& inputs, Sizes& sizes) {
+  const exported::Graph& graph = *scope.graph;
+  if (graph.inputs.size() != inputs.size()) {
+    fail("its subgraph takes {} inputs, but is given {}", graph.inputs.size(), inputs.size());
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (const auto* input = graph.inputs[i].as<Reference>()) {
+      if (const auto* tensor = std::get_if<Tensor>(&inputs[i]);
+          tensor != nullptr && std::ssize(graph.tensor(input->name).sizes) != tensor->rank()) {
+        fail("the input '{}' of its subgraph has the wrong rank", input->name);
+      }
+      define(*input, inputs[i], scope, sizes);
+    }
+  }
+  lower_nodes(scope, sizes);
+
+  std::vector<Object> results;
+  for (const exported::Argument& output : graph.outputs) {
+    if (output.as<exported::Argument::None>() == nullptr) {
+      results.push_back(scope.resolve(output));
+    }
+  }
+  return results;
 }
 
 }  // namespace castiron::aten

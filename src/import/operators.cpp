@@ -83,9 +83,11 @@ const Operators& operators() {
     define_attention(ops);
     define_broadcasts(ops);
     define_comparisons(ops);
+    define_control_flow(ops);
     define_copies(ops);
     define_diagonals(ops);
     define_differences(ops);
+    define_data_dependent(ops);
     define_factories(ops);
     define_indexing(ops);
     define_layers(ops);
@@ -96,6 +98,7 @@ const Operators& operators() {
     define_prims(ops);
     define_python_numbers(ops);
     define_ranges(ops);
+    define_random(ops);
     define_rearrangements(ops);
     define_reductions(ops);
     define_regions(ops);
@@ -107,6 +110,7 @@ const Operators& operators() {
     define_special_functions(ops);
     define_strided_views(ops);
     define_unary_math(ops);
+    define_unique(ops);
     define_views(ops);
     define_complex(ops);  // Last, because it extends the other families.
     return ops;

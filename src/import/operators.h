@@ -92,6 +92,8 @@ void define_complex(Operators& ops);
 void define_copies(Operators& ops);
 void define_diagonals(Operators& ops);
 void define_differences(Operators& ops);
+void define_control_flow(Operators& ops);
+void define_data_dependent(Operators& ops);
 void define_factories(Operators& ops);
 void define_indexing(Operators& ops);
 void define_layers(Operators& ops);
@@ -102,6 +104,7 @@ void define_norms(Operators& ops);
 void define_prims(Operators& ops);
 void define_python_numbers(Operators& ops);
 void define_ranges(Operators& ops);
+void define_random(Operators& ops);
 void define_rearrangements(Operators& ops);
 void define_reductions(Operators& ops);
 void define_regions(Operators& ops);
@@ -113,6 +116,7 @@ void define_sorting(Operators& ops);
 void define_special_functions(Operators& ops);
 void define_strided_views(Operators& ops);
 void define_unary_math(Operators& ops);
+void define_unique(Operators& ops);
 void define_views(Operators& ops);
 
 }  // namespace castiron::aten

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "import/recorder.h"
 #include "ir/builder.h"
 
 namespace castiron::aten {
@@ -17,19 +18,79 @@ std::vector<std::string> names_of(const std::vector<SizeSymbol>& symbols) {
   return names;
 }
 
+/// Stands for data in an example: large enough not to be mistaken for 1 after a division or two.
+constexpr int64_t kInventedExample = 64;
+
+/// The symbol's name, if `recorded` is nothing but a symbol.
+std::optional<std::string> lone_symbol(const exported::SymInt& recorded) {
+  constexpr std::string_view kOpening = "Symbol('";
+  if (!recorded.text.starts_with(kOpening)) {
+    return std::nullopt;
+  }
+  return recorded.text.substr(kOpening.size(), recorded.text.find('\'', kOpening.size()) - kOpening.size());
+}
+
 }  // namespace
+
+Sizes::Symbol Sizes::new_symbol(Range range, std::optional<int64_t> example) {
+  std::string name = recorder_->label();
+  for (int number = 2; std::ranges::count(symbols_, name, &SizeSymbol::name) > 0; ++number) {
+    name = fmt::format("{}#{}", recorder_->label(), number);
+  }
+  const int64_t typical = std::clamp(example.value_or(kInventedExample), range.lower, range.upper);
+  const auto id = static_cast<int>(symbols_.size());
+  symbols_.push_back({.name = name, .range = range, .example = typical, .from_data = true});
+  return {id, Expr::size(id, range)};
+}
+
+bool Sizes::depends_on_data(const Expr& size) const {
+  return std::ranges::any_of(symbols_in(size, Atom::Kind::Size),
+                             [&](int id) { return symbols_[id].from_data; });
+}
+
+void Sizes::learn(const exported::SymInt& recorded, const Expr& size) {
+  if (const std::optional<std::string> name = lone_symbol(recorded)) {
+    by_exported_name_.emplace(*name, size);
+  }
+}
+
+Range Sizes::recorded_range(const exported::SymInt& recorded) const {
+  // Export writes some missing bounds as numbers just short of the limits of int64.
+  constexpr int64_t kNoBound = int64_t{1} << 62;
+  const auto bounds = exported_ranges_->find(lone_symbol(recorded).value_or(""));
+  Range range;
+  if (bounds != exported_ranges_->end()) {
+    const int64_t lower = bounds->second.lower.value_or(Range::kLowest);
+    const int64_t upper = bounds->second.upper.value_or(Range::kHighest);
+    range = {lower > -kNoBound ? lower : Range::kLowest, upper < kNoBound ? upper : Range::kHighest};
+  }
+  if (range.lower > range.upper) {
+    fail("the size {} has an empty range", recorded.text);
+  }
+  return range;
+}
+
+Expr Sizes::symbol_named(std::string_view name) const {
+  const auto symbol = by_exported_name_.find(name);
+  if (symbol == by_exported_name_.end()) {
+    fail("the size '{}' is neither a size of an input nor the result of an earlier node", name);
+  }
+  return symbol->second;
+}
+
+std::optional<Expr> Sizes::try_parse(const exported::SymInt& recorded) const {
+  try {
+    return parse(recorded);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
 
 Expr Sizes::parse(const exported::SymInt& recorded) const {
   if (recorded.text.empty()) {
     return recorded.example.value_or(0);
   }
-  return parse_expr(recorded.text, [&](std::string_view name) {
-    const auto symbol = by_exported_name_.find(name);
-    if (symbol == by_exported_name_.end()) {
-      fail("the size '{}' is not a size of any input. Castiron does not support data-dependent sizes.", name);
-    }
-    return symbol->second;
-  });
+  return parse_expr(recorded.text, [this](std::string_view name) { return symbol_named(name); });
 }
 
 Shape Sizes::parse(const std::vector<exported::SymInt>& recorded) const {
@@ -50,7 +111,16 @@ int64_t Sizes::example(const Expr& size) const {
 }
 
 int64_t Sizes::example(const exported::SymInt& recorded) const {
-  return recorded.example ? *recorded.example : example(parse(recorded));
+  if (recorded.example) {
+    return *recorded.example;
+  }
+  // This compares one record with another, so all that matters is that each symbol always gets the same
+  // value.
+  return example(parse_expr(recorded.text, [this](std::string_view name) {
+    const auto symbol = by_exported_name_.find(name);
+    return symbol != by_exported_name_.end() && !depends_on_data(symbol->second) ? symbol->second
+                                                                                 : Expr(kInventedExample);
+  }));
 }
 
 std::string Sizes::text(const Expr& size) const {
@@ -62,6 +132,10 @@ std::string Sizes::text(const Shape& shape) const {
 }
 
 void Sizes::require(const Expr& condition, const std::string& text) {
+  if (!condition.constant() && (recorder_->is_nested() || depends_on_data(condition))) {
+    recorder_->check({condition, text});
+    return;
+  }
   if (example(condition) == 0) {
     fail("the example inputs break the condition {}", text);
   }
@@ -84,8 +158,12 @@ void Sizes::require_at_most(const Expr& a, const Expr& b) {
   }
 }
 
+bool Sizes::is_one_in_example(const Expr& size) const {
+  return !depends_on_data(size) && example(size) == 1;
+}
+
 bool Sizes::decide_is_one(const Expr& size) {
-  if (example(size) == 1) {
+  if (is_one_in_example(size)) {
     require_equal(size, 1);
     return true;
   }
@@ -117,8 +195,9 @@ Shape Sizes::broadcast_shapes(const Shape& a, const Shape& b) {
       continue;
     }
     // Of two forms of one size, keep the simpler, so that forms do not grow from layer to layer.
-    const bool stretches = example(size) == 1 && (size == 1 || example(other) != 1);
-    const bool simpler = example(size) == example(other) && to_string(other).size() < to_string(size).size();
+    const bool stretches = is_one_in_example(size) && (size == 1 || !is_one_in_example(other));
+    const bool simpler = is_one_in_example(size) == is_one_in_example(other) &&
+                         to_string(other).size() < to_string(size).size();
     if (stretches || simpler) {
       size = other;
     }
@@ -133,7 +212,7 @@ ir::Value Sizes::align(const ir::Value& x, const Shape& shape) {
   Shape aligned(shape.end() - x.rank(), shape.end());
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Expr& size = x.size(axis);
-    if (size == 1 || (example(size) == 1 && example(aligned[axis]) != 1)) {
+    if (size == 1 || (is_one_in_example(size) && !is_one_in_example(aligned[axis]))) {
       aligned[axis] = 1;
     }
   }

@@ -68,8 +68,8 @@ ir::Value Tensor::read() const {
   for (size_t i = 0; i < state_->choices->size(); ++i) {
     AliasChoice& choice = (*state_->choices)[i];
     if (!choice.observed && (state_->is_inside(i) ? choice.written_outside : choice.written_inside)) {
+      choice.on_observed();  // First, so that a refusal is repeated if the node is lowered again.
       choice.observed = true;
-      choice.on_observed();
     }
   }
   return state_->present_value();

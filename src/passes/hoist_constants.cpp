@@ -33,12 +33,20 @@ int64_t bytes_of(const Shape& shape, DType dtype) {
   return (element_count(shape) * size_of(dtype)).offset();
 }
 
+// A mask or an outer product is better recomputed, so only a small constant, such as a padded filter, may
+// outgrow the weights behind it.
+bool is_small_enough(const Value& constant, double weight_elements) {
+  constexpr double kMostGrowth = 16;
+  constexpr double kSmall = 1 << 20;
+  const auto elements = static_cast<double>(element_count(constant.shape()).offset());
+  return elements <= std::max(weight_elements, std::min(kMostGrowth * weight_elements, kSmall));
+}
+
 // The outermost constants that are worth keeping in memory.
 NodeSet worth_hoisting(const ir::Graph& graph) {
   const NodeSet constants = constant_nodes(graph);
   const std::vector<Value> nodes = ir::sorted_nodes(graph);
 
-  // A constant may not outgrow the weights behind it: a mask or an outer product is better recomputed.
   std::unordered_map<const ir::Node*, double> weight_elements;
   for (const Value& node : nodes) {
     double& total = weight_elements[node.node()];
@@ -60,7 +68,7 @@ NodeSet worth_hoisting(const ir::Graph& graph) {
       continue;
     }
     if (!ir::is_free(node) && constants.contains(node.node()) &&
-        static_cast<double>(element_count(node.shape()).offset()) <= weight_elements.at(node.node())) {
+        is_small_enough(node, weight_elements.at(node.node()))) {
       hoisted.insert(node.node());
       continue;
     }
@@ -91,7 +99,7 @@ HoistedProgram hoist_constants(const ir::Graph& graph, const Signature& signatur
   for (const WeightSpec& weight : signature.weights) {
     const Buffer buffer{weight.written ? Space::State : Space::Weight,
                         static_cast<int>(program.placements.size())};
-    const int64_t bytes = bytes_of(weight.shape, weight.dtype);
+    const int64_t bytes = weight.tied_to ? 0 : bytes_of(weight.shape, weight.dtype);
     program.placements.push_back({buffer, weight.dtype, 0, weight.shape, dense_strides(weight.shape)});
     program.weight_bytes.push_back(weight.written ? 0 : bytes);
     program.state_bytes.push_back(weight.written ? bytes : 0);

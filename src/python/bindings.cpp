@@ -1,6 +1,7 @@
 // castiron._native. python/castiron/_native.pyi describes it.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -12,6 +13,8 @@
 
 #include "base/error.h"
 #include "compiler/compile.h"
+#include "import/import.h"
+#include "python/host_functions.h"
 #include "python/runner.h"
 #include "python/torch_tensors.h"
 #include "runtime/engine.h"
@@ -39,11 +42,15 @@ WeightSource lend(const Program& program, const nb::dict& weights) {
   return [tensors = std::move(tensors)](const std::string& name) { return tensors.at(name); };
 }
 
-Runner start(const Program& program, const WeightSource& weights, int gpu) {
+Runner start(const Program& program, const WeightSource& weights, int gpu, const Runner* lender) {
   const DLDevice device = program.target.device == Target::Device::Cuda ? DLDevice{kDLCUDA, gpu} : kHost;
   const auto make = [&] {
     const nb::gil_scoped_release unlocked;
-    return make_engine(program, weights, {.device = gpu, .allocator = torch_allocator(device)});
+    return make_engine(program, weights,
+                       {.device = gpu,
+                        .allocator = torch_allocator(device),
+                        .draw_seed = torch_seeds(device),
+                        .share = lender != nullptr ? &lender->engine() : nullptr});
   };
   return Runner(make());
 }
@@ -66,21 +73,36 @@ void bind_program(nb::module_& module) {
       .def("state_dict_keys", &state_dict_keys)
       .def("report_json", &report_json)
       .def("report_text", &report_text)
-      .def("start", [](const Program& program, const nb::dict& weights,
-                       int gpu) { return start(program, lend(program, weights), gpu); })
+      .def(
+          "start",
+          [](const Program& program, const nb::dict& weights, int gpu, const Runner* lender) {
+            return start(program, lend(program, weights), gpu, lender);
+          },
+          "weights"_a, "gpu"_a, "lender"_a.none())
       .def("save", [](const Program& program, const Path& path, const nb::dict& weights) {
         const WeightSource source = lend(program, weights);
         const nb::gil_scoped_release unlocked;
         write_engine_file(path, program, source);
       });
 
+  nb::class_<ImportOptions>(module, "ImportOptions")
+      .def(nb::init<>())
+      .def_rw("host_operators", &ImportOptions::host_operators)
+      .def_rw("fallback_operators", &ImportOptions::fallback_operators)
+      .def_rw("weight_identities", &ImportOptions::weight_identities)
+      .def_rw("mutable_buffers", &ImportOptions::mutable_buffers);
+
   module.def(
       "compile",
-      [](std::string_view graph_json, std::string target, bool portable, bool allow_tf32) {
-        return compile(graph_json,
-                       {.target = std::move(target), .portable = portable, .allow_tf32 = allow_tf32});
+      [](std::string_view graph_json, std::string target, bool portable, bool allow_tf32,
+         const ImportOptions& import) {
+        return compile(
+            graph_json,
+            {.target = std::move(target), .portable = portable, .allow_tf32 = allow_tf32, .import = import});
       },
-      "graph_json"_a, "target"_a, "portable"_a, "allow_tf32"_a, WithoutGil());
+      "graph_json"_a, "target"_a, "portable"_a, "allow_tf32"_a, "options"_a = ImportOptions(), WithoutGil());
+  module.def("is_known_operator", &is_known_operator);
+  module.def("register_host_function", &register_python_function);
 }
 
 void bind_engine(nb::module_& module) {
@@ -88,6 +110,15 @@ void bind_engine(nb::module_& module) {
       .def("run", &Runner::run)
       .def(
           "save", [](const Runner& runner, const Path& path) { runner.engine().save(path); }, WithoutGil())
+      .def("set_buffer",
+           [](const Runner& runner, std::string_view name, nb::handle value) {
+             const Engine& engine = runner.engine();
+             engine.set_buffer(name, borrow(value, "the value for", name), current_stream(engine.device()));
+           })
+      .def("reset_buffer",
+           [](const Runner& runner, std::string_view name) {
+             runner.engine().reset_buffer(name, current_stream(runner.engine().device()));
+           })
       .def("weight", [](const Runner& runner, std::string_view name) {
         const Engine& engine = runner.engine();
         return to_torch(engine.weight(name, current_stream(engine.device())));
@@ -96,9 +127,13 @@ void bind_engine(nb::module_& module) {
   nb::class_<EngineFile>(module, "EngineFile")
       .def(nb::init<const Path&>(), WithoutGil())
       .def("program", &EngineFile::program, nb::rv_policy::copy)
-      .def("start", [](const EngineFile& file, int gpu) {
-        return start(file.program(), [&](const std::string& name) { return file.weight(name); }, gpu);
-      });
+      .def(
+          "start",
+          [](const EngineFile& file, int gpu, const Runner* lender) {
+            return start(
+                file.program(), [&](const std::string& name) { return file.weight(name); }, gpu, lender);
+          },
+          "gpu"_a, "lender"_a.none());
 }
 
 }  // namespace

@@ -31,6 +31,9 @@ nb::list Runner::run(nb::handle inputs) {
     if (nb::cast<bool>(input.attr("is_neg")())) {
       fail("input '{}' is a lazily negated view. Pass {}.resolve_neg().", name, name);
     }
+    if (views.back().dtype.code == kDLComplex && nb::cast<bool>(input.attr("is_conj")())) {
+      fail("input '{}' is a lazily conjugated view. Pass {}.resolve_conj().", name, name);
+    }
   }
 
   Stream stream = current_stream(engine_.device());

@@ -64,6 +64,8 @@ class LoadedCode : public Interface {
   virtual std::unique_ptr<BoundPlan> bind(const Plan& plan, std::span<const int64_t> sizes) const = 0;
   virtual void copy(const StridedCopy& copy, Stream stream) const = 0;
   virtual void fill_with_zeros(std::byte* memory, size_t bytes, Stream stream) const = 0;
+  /// Copies to or from the host in the order of `stream`, and waits for that.
+  virtual void transfer(void* to, const void* from, size_t bytes, Stream stream) const = 0;
   /// Whether work on `stream` is being recorded, to run again later with the same addresses.
   virtual bool is_capturing(Stream stream) const = 0;
 };

@@ -1,43 +1,41 @@
-// One call: check the inputs, find what is cached for their shapes, stage those that need it, and run the
-// plan.
+// One call: check the inputs, stage those that need it, run the script if there is one, and then the plan.
 #include <castiron/engine.h>
 
-#include <algorithm>
-#include <map>
+#include <deque>
 #include <utility>
 
 #include "base/error.h"
 #include "runtime/engine_state.h"
 #include "runtime/inputs.h"
-#include "runtime/sizes.h"
+#include "runtime/interpreter.h"
+#include "runtime/stage_cache.h"
 #include "runtime/tensors.h"
 
 namespace castiron {
 namespace {
 
-/// Bounds the memory of CUDA graphs and library primitives. The least recently used shape makes room.
-constexpr size_t kMostCachedShapes = 256;
-
-/// Everything that follows from the shapes of the inputs.
-struct ShapeEntry {
-  std::vector<int64_t> sizes;
-  std::vector<std::vector<int64_t>> output_shapes;
-  ReadyPlan plan;
-  uint64_t last_use = 0;
-};
-
-ShapeEntry make_entry(const EngineState& engine, std::span<const DLTensor> inputs) {
-  const std::vector<int64_t> sizes = bind_sizes(engine.program.signature, inputs);
-  std::vector<std::vector<int64_t>> output_shapes;
-  output_shapes.reserve(engine.program.signature.outputs.size());
-  for (const TensorSpec& output : engine.program.signature.outputs) {
-    output_shapes.push_back(evaluate_each(output.shape, sizes));
-  }
-  return {sizes, std::move(output_shapes), ReadyPlan(engine, choose_plan(engine.program, sizes), sizes)};
+bool needs_staging(const InputSpec& spec, const DLTensor& input) {
+  return !spec.integer && (!is_dense(input) || !is_tensor_aligned(first_element(input)));
 }
 
-bool needs_staging(const DLTensor& input) {
-  return !is_dense(input) || !is_tensor_aligned(first_element(input));
+std::vector<Shape> output_shapes_of(const Signature& signature) {
+  std::vector<Shape> shapes;
+  shapes.reserve(signature.outputs.size());
+  for (const TensorSpec& output : signature.outputs) {
+    shapes.push_back(output.shape);
+  }
+  return shapes;
+}
+
+Tensor permuted(const DLTensor& tensor, std::span<const int> order) {
+  const std::vector<int64_t> given_strides = strides_of(tensor);
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;
+  for (const int axis : order) {
+    shape.push_back(tensor.shape[axis]);
+    strides.push_back(given_strides[axis]);
+  }
+  return {borrow(first_element(tensor), tensor.device, tensor.dtype, shape, strides), nullptr};
 }
 
 DLTensor dense_like(const DLTensor& tensor, std::byte* memory) {
@@ -48,20 +46,30 @@ DLTensor dense_like(const DLTensor& tensor, std::byte* memory) {
 
 class ContextState {
  public:
-  explicit ContextState(std::shared_ptr<const EngineState> engine) : engine_(std::move(engine)) {}
+  explicit ContextState(std::shared_ptr<const EngineState> engine)
+      : engine_(std::move(engine)),
+        last_stage_(*engine_, engine_->program.plans, output_shapes_of(engine_->program.signature)),
+        interpreter_(*engine_, scratch_) {}
 
   const EngineState& engine() const { return *engine_; }
+  void seed(uint64_t seed) { interpreter_.seed(seed); }
 
   void run(std::span<const DLTensor> inputs, const OutputProvider& provide_output, Stream stream) {
     const Signature& signature = engine_->program.signature;
     check_input_types(signature, engine_->device, inputs);
-    ShapeEntry& entry = entry_for(inputs);
-    check_input_layouts(signature, inputs, entry.sizes);
+    const std::vector<int64_t>& sizes = sizes_of(inputs);
+    check_input_layouts(signature, inputs, sizes);
 
-    collect_outputs(entry, provide_output);
-    stage_inputs(inputs, stream);
-    entry.plan.run(input_addresses_, output_addresses_, scratch_, stream);
-    copy_back_written_inputs(inputs, stream);
+    put_axes_in_order(inputs);
+    stage_inputs(ordered_, stream);
+    if (engine_->program.script.empty()) {
+      finish(sizes, input_addresses_, provide_output, stream);
+    } else {
+      interpreter_.run(sizes, input_addresses_, stream, [&](auto all_sizes, auto variables) {
+        finish(all_sizes, variables, provide_output, stream);
+      });
+    }
+    copy_back_written_inputs(ordered_, stream);
 
     if (engine_->code->is_capturing(stream)) {
       scratch_.retain();
@@ -70,28 +78,32 @@ class ContextState {
   }
 
  private:
-  ShapeEntry& entry_for(std::span<const DLTensor> inputs) {
+  const InputSpec& spec(size_t input) const { return engine_->program.signature.inputs[input]; }
+
+  const std::vector<int64_t>& sizes_of(std::span<const DLTensor> inputs) {
     key_.clear();
-    for (const DLTensor& input : inputs) {
-      key_.insert(key_.end(), input.shape, input.shape + input.ndim);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      key_.insert(key_.end(), inputs[i].shape, inputs[i].shape + inputs[i].ndim);
+      if (spec(i).integer) {
+        key_.push_back(integer_in(inputs[i]));
+      }
     }
-    auto found = entries_.find(key_);
-    if (found == entries_.end() || found->second.plan.is_stale()) {
-      found = entries_.insert_or_assign(key_, make_entry(*engine_, inputs)).first;
-    }
-    found->second.last_use = ++calls_;
-    if (entries_.size() > kMostCachedShapes) {
-      entries_.erase(
-          std::ranges::min_element(entries_, {}, [](const auto& pair) { return pair.second.last_use; }));
-    }
-    return found->second;
+    const std::vector<int64_t>* known = sizes_.find(key_);
+    return known != nullptr ? *known : sizes_.put(key_, bind_sizes(engine_->program.signature, inputs));
   }
 
-  void collect_outputs(const ShapeEntry& entry, const OutputProvider& provide_output) {
+  void finish(std::span<const int64_t> sizes, std::span<std::byte* const> inputs,
+              const OutputProvider& provide_output, Stream stream) {
+    BoundStage& stage = last_stage_.at(sizes);
+    collect_outputs(stage, provide_output);
+    stage.plan.run(inputs, output_addresses_, scratch_, stream);
+  }
+
+  void collect_outputs(const BoundStage& stage, const OutputProvider& provide_output) {
     output_addresses_.clear();
-    for (size_t i = 0; i < entry.output_shapes.size(); ++i) {
-      void* memory = provide_output(static_cast<int>(i), entry.output_shapes[i]);
-      if ((memory == nullptr || !is_tensor_aligned(memory)) && count_elements(entry.output_shapes[i]) != 0) {
+    for (size_t i = 0; i < stage.output_shapes.size(); ++i) {
+      void* memory = provide_output(static_cast<int>(i), stage.output_shapes[i]);
+      if ((memory == nullptr || !is_tensor_aligned(memory)) && count_elements(stage.output_shapes[i]) != 0) {
         fail("the memory provided for output '{}' is null or not aligned to {} bytes.",
              engine_->program.signature.outputs[i].name, kTensorAlignment);
       }
@@ -99,17 +111,29 @@ class ContextState {
     }
   }
 
+  /// Describes each input with its axes as the program expects to find them in memory.
+  void put_axes_in_order(std::span<const DLTensor> inputs) {
+    ordered_.assign(inputs.begin(), inputs.end());
+    permuted_.clear();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!spec(i).axis_order.empty()) {
+        ordered_[i] = permuted_.emplace_back(permuted(inputs[i], spec(i).axis_order));
+      }
+    }
+  }
+
   /// Steps see only dense, aligned tensors, so any other input is copied first.
   void stage_inputs(std::span<const DLTensor> inputs, Stream stream) {
     size_t bytes = 0;
-    for (const DLTensor& input : inputs) {
-      bytes += needs_staging(input) ? align_buffer(dense_bytes(input)) : 0;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      bytes += needs_staging(spec(i), inputs[i]) ? align_buffer(dense_bytes(inputs[i])) : 0;
     }
     std::byte* next = staging_.reserve(engine_->allocator, bytes, stream);
 
     input_addresses_.clear();
-    for (const DLTensor& input : inputs) {
-      if (needs_staging(input)) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const DLTensor& input = inputs[i];
+      if (needs_staging(spec(i), input)) {
         engine_->code->copy(strided_copy(dense_like(input, next), input), stream);
         input_addresses_.push_back(next);
         next += align_buffer(dense_bytes(input));
@@ -121,7 +145,7 @@ class ContextState {
 
   void copy_back_written_inputs(std::span<const DLTensor> inputs, Stream stream) const {
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (engine_->program.signature.inputs[i].written && needs_staging(inputs[i])) {
+      if (spec(i).written && needs_staging(spec(i), inputs[i])) {
         engine_->code->copy(strided_copy(inputs[i], dense_like(inputs[i], input_addresses_[i])), stream);
       }
     }
@@ -131,12 +155,15 @@ class ContextState {
   std::shared_ptr<const EngineState> engine_;
   Arena scratch_;
   Arena staging_;
-  /// By the inputs' shapes, joined.
-  std::map<std::vector<int64_t>, ShapeEntry> entries_;
-  uint64_t calls_ = 0;
+  /// The symbols' values, by the inputs' shapes and integers.
+  RecentEntries<std::vector<int64_t>> sizes_;
+  StageCache last_stage_;
+  Interpreter interpreter_;
 
   // Kept between calls so that a repeated call allocates nothing.
   std::vector<int64_t> key_;
+  std::vector<DLTensor> ordered_;
+  std::deque<Tensor> permuted_;
   std::vector<std::byte*> input_addresses_;
   std::vector<std::byte*> output_addresses_;
 };
@@ -158,6 +185,10 @@ std::vector<Tensor> Context::run(const std::vector<NamedInput>& inputs, Stream s
   };
   state_->run(order_inputs(signature, inputs), allocate_output, stream);
   return outputs;
+}
+
+void Context::seed(uint64_t seed) {
+  state_->seed(seed);
 }
 
 void Context::run_into(std::span<const DLTensor> inputs, const OutputProvider& provide_output,

@@ -6,53 +6,22 @@
 #include "runtime/device.h"
 #include "runtime/engine_file.h"
 #include "runtime/engine_state.h"
-#include "runtime/sizes.h"
+#include "runtime/host_calls.h"
+#include "runtime/stores.h"
 #include "runtime/weights.h"
 
 namespace castiron {
 namespace {
 
-/// Loading works on the default stream.
-constexpr Stream kLoadStream = nullptr;
-
-/// Zeroed, so that padding between and within weights reads the same after every load.
-Store make_store(const EngineState& engine, std::span<const int64_t> buffer_bytes) {
-  const BufferLayout layout = lay_out(buffer_bytes);
-  Store store{.memory = allocate(engine.allocator, layout.bytes, kLoadStream), .buffers = {}};
-  engine.code->fill_with_zeros(store.memory.get(), layout.bytes, kLoadStream);
-  for (const int64_t offset : layout.offsets) {
-    store.buffers.push_back(store.memory.get() + offset);
+size_t buffer_index(const Signature& signature, std::string_view name) {
+  const size_t index = weight_index(signature, name);
+  if (!signature.weights[index].written) {
+    fail(
+        "'{}' is a constant of this engine, because no call writes it. To set it, compile again and name it "
+        "in mutable_buffers.",
+        name);
   }
-  return store;
-}
-
-/// Where weight `index` is kept.
-Tensor placement_of(const EngineState& engine, size_t index) {
-  const BoundView view = bind_view(engine.program.placements.at(index), {});
-  const Store& store = view.buffer.space == Space::State ? engine.state : engine.weights;
-  const std::byte* first = store.buffers.at(view.buffer.index) + view.byte_offset;
-  return {borrow(first, engine.device, to_dlpack(view.dtype), view.shape, view.strides), store.memory};
-}
-
-/// The dense tensor `original`, with its axes split as those of `placement` are.
-DLTensor with_shape_of(const Tensor& placement, const Tensor& original) {
-  CASTIRON_ASSERT(dense_bytes(placement) == dense_bytes(original));
-  return borrow(original.data(), original.device(), original.dtype(), placement.shape());
-}
-
-void store_weights(const EngineState& engine, const WeightSource& source) {
-  const std::vector<WeightSpec>& specs = engine.program.signature.weights;
-  for (size_t i = 0; i < specs.size(); ++i) {
-    const Tensor original = fetch_weight(source, specs[i], engine.device);
-    const Tensor placement = placement_of(engine, i);
-    engine.code->copy(strided_copy(placement, with_shape_of(placement, original)), kLoadStream);
-    synchronize(engine.device);  // The loan of `original` ends here.
-  }
-
-  Arena scratch;
-  ReadyPlan prepare(engine, engine.program.prepare, {});
-  prepare.run({}, {}, scratch, kLoadStream);
-  synchronize(engine.device);
+  return index;
 }
 
 template <class Spec>
@@ -74,9 +43,9 @@ Engine make_engine(Program program, const WeightSource& weights, const EngineOpt
       engine->program.target.device == Target::Device::Cpu ? kHost : DLDevice{kDLCUDA, options.device};
   engine->code = load_code(engine->program, options.device);
   engine->allocator = options.allocator ? options.allocator : default_allocator(engine->device);
-  engine->weights = make_store(*engine, engine->program.weight_bytes);
-  engine->state = make_store(*engine, engine->program.state_bytes);
-  store_weights(*engine, weights);
+  engine->host_functions = find_host_functions(engine->program);
+  engine->draw_seed = options.draw_seed;
+  load_stores(*engine, weights, options.share != nullptr ? &options.share->state() : nullptr);
   return Engine(std::move(engine));
 }
 
@@ -108,13 +77,33 @@ std::vector<std::string> Engine::output_names() const {
 }
 
 Tensor Engine::weight(std::string_view name, Stream stream) const {
-  const size_t index = weight_index(state_->program.signature, name);
-  const WeightSpec& spec = state_->program.signature.weights[index];
-  Tensor original =
-      allocate_tensor(state_->allocator, device(), spec.dtype, evaluate_each(spec.shape, {}), stream);
-  const Tensor placement = placement_of(*state_, index);
-  state_->code->copy(strided_copy(with_shape_of(placement, original), placement), stream);
-  return original;
+  return read_weight(*state_, weight_index(state_->program.signature, name), stream);
+}
+
+std::vector<std::string> Engine::buffer_names() const {
+  std::vector<WeightSpec> buffers = state_->program.signature.weights;
+  std::erase_if(buffers, [](const WeightSpec& spec) { return !spec.written; });
+  return names_of(buffers);
+}
+
+void Engine::set_buffer(std::string_view name, const DLTensor& value, Stream stream) const {
+  const size_t index = buffer_index(state_->program.signature, name);
+  check_weight(state_->program.signature.weights[index], value);
+  if (!same_device(value.device, device())) {
+    fail("the value for '{}' is on {}, but this engine runs on {}. Move it there.", name,
+         describe(value.device), describe(device()));
+  }
+  state_->code->copy(strided_copy(placement_of(*state_, index), value), stream);
+}
+
+void Engine::reset_buffer(std::string_view name, Stream stream) const {
+  const size_t index = buffer_index(state_->program.signature, name);
+  const std::span<std::byte> memory = footprint(placement_of(*state_, index));
+  if (const auto initial = state_->initial_state.find(index); initial != state_->initial_state.end()) {
+    state_->code->transfer(memory.data(), initial->second.data(), memory.size(), stream);
+  } else {
+    state_->code->fill_with_zeros(memory.data(), memory.size(), stream);
+  }
 }
 
 void Engine::save(const std::filesystem::path& path) const {

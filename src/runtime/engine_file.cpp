@@ -28,7 +28,7 @@ using Magic = std::array<char, 8>;
 
 constexpr Magic kStartMagic{'C', 'A', 'S', 'T', 'I', 'R', 'O', 'N'};
 constexpr Magic kEndMagic{'I', 'R', 'O', 'N', '-', 'E', 'N', 'D'};
-constexpr uint64_t kFormatVersion = 1;
+constexpr uint64_t kFormatVersion = 2;
 
 struct Header {
   Magic magic;
@@ -146,6 +146,10 @@ void write_engine_file(const std::filesystem::path& path, const Program& program
   const std::string json = program_to_json(program);
   std::vector<Section> table{append_section(file, std::as_bytes(std::span(json)))};
   for (const WeightSpec& spec : program.signature.weights) {
+    if (spec.tied_to) {
+      table.push_back(table.at(1 + *spec.tied_to));
+      continue;
+    }
     const Tensor weight = fetch_weight(weights, spec, kHost);
     table.push_back(append_section(file, footprint(weight)));
   }

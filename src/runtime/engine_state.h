@@ -3,6 +3,7 @@
 #include <castiron/engine.h>
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -13,9 +14,9 @@
 
 namespace castiron {
 
-/// The Weight or the State buffers, in one allocation.
+/// The Weight or the State buffers. Some may belong to another engine too.
 struct Store {
-  std::shared_ptr<std::byte> memory;
+  std::vector<std::shared_ptr<std::byte>> owners;
   std::vector<std::byte*> buffers;
 };
 
@@ -27,6 +28,10 @@ struct EngineState {
   std::unique_ptr<LoadedCode> code;
   Store weights;
   Store state;
+  /// By weight: the host's copy of a State buffer as it was loaded. There is none if that was all zeros.
+  std::map<size_t, Tensor> initial_state;
+  std::map<std::string, HostFunction, std::less<>> host_functions;
+  std::function<Tensor(Stream)> draw_seed;
 };
 
 /// A plan bound to sizes, with its scratch memory laid out.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 
 #include "base/error.h"
@@ -86,6 +87,24 @@ class SizeReader {
     }
     fail("input '{}' has size {} on axis {}, but must have {} = {}, where {}.", spec.name, size, axis,
          to_string(expected, symbol_names(signature_)), evaluate(expected, sizes_), explain(expected));
+  }
+
+  void read_integer(const InputSpec& spec, int64_t value) {
+    const Range range = range_of(*spec.integer);
+    if (value < range.lower || value > range.upper) {
+      fail("input '{}' is {}, but this engine was compiled for {}.", spec.name, value, describe(range));
+    }
+    const Atom* symbol = spec.integer->atom();
+    if (symbol != nullptr && symbol->kind == Atom::Kind::Size && origins_.at(symbol->id).input == nullptr) {
+      sizes_[symbol->id] = value;
+    }
+  }
+
+  void check_integer(const InputSpec& spec, int64_t value) const {
+    if (evaluate(*spec.integer, sizes_) != value) {
+      fail("input '{}' is {}, but must be {}, where {}.", spec.name, value,
+           to_string(*spec.integer, symbol_names(signature_)), explain(*spec.integer));
+    }
   }
 
   void check(const Guard& guard) const {
@@ -177,7 +196,10 @@ void check_input_types(const Signature& signature, DLDevice device, std::span<co
   for (size_t i = 0; i < inputs.size(); ++i) {
     const InputSpec& spec = signature.inputs[i];
     const DLTensor& input = inputs[i];
-    if (!same_device(input.device, device)) {
+    if (spec.integer && !same_device(input.device, kHost)) {
+      fail("input '{}' is an integer, so it must be a 0-d int64 tensor on the host.", spec.name);
+    }
+    if (!spec.integer && !same_device(input.device, device)) {
       fail("input '{}' is on device {}, but this engine runs on {}. Move it there.", spec.name,
            describe(input.device), describe(device));
     }
@@ -195,6 +217,12 @@ void check_input_types(const Signature& signature, DLDevice device, std::span<co
   }
 }
 
+int64_t integer_in(const DLTensor& input) {
+  int64_t value = 0;
+  std::memcpy(&value, first_element(input), sizeof(value));
+  return value;
+}
+
 std::vector<int64_t> bind_sizes(const Signature& signature, std::span<const DLTensor> inputs) {
   SizeReader reader(signature);
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -203,6 +231,14 @@ std::vector<int64_t> bind_sizes(const Signature& signature, std::span<const DLTe
     }
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
+    if (signature.inputs[i].integer) {
+      reader.read_integer(signature.inputs[i], integer_in(inputs[i]));
+    }
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (signature.inputs[i].integer) {
+      reader.check_integer(signature.inputs[i], integer_in(inputs[i]));
+    }
     for (int axis = 0; axis < inputs[i].ndim; ++axis) {
       reader.check(signature.inputs[i], axis, inputs[i].shape[axis]);
     }

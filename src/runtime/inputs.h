@@ -17,6 +17,9 @@ std::vector<DLTensor> order_inputs(const Signature& signature, std::span<const N
 /// Checks the count, and each input's device, dtype and rank.
 void check_input_types(const Signature& signature, DLDevice device, std::span<const DLTensor> inputs);
 
+/// The value of an input that is a Python int.
+int64_t integer_in(const DLTensor& input);
+
 /// Reads the size symbols off the inputs' shapes, and checks ranges, every other axis and the guards.
 std::vector<int64_t> bind_sizes(const Signature& signature, std::span<const DLTensor> inputs);
 

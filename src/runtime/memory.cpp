@@ -1,6 +1,7 @@
 #include "runtime/memory.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/error.h"
 #include "runtime/tensors.h"
@@ -48,6 +49,29 @@ void Arena::retain() {
   if (retained_.empty() || retained_.back() != memory_) {
     retained_.push_back(memory_);
   }
+}
+
+std::shared_ptr<std::byte> Pool::take(const Allocator& allocator, size_t bytes, Stream stream, bool retain) {
+  // Sizes that vary a little share a block, and a small tensor never holds up a much larger one.
+  const size_t granule = std::max<size_t>(std::bit_floor(bytes) / 4, kBufferAlignment);
+  const size_t capacity = (bytes / granule + 1) * granule;
+  const auto first_fit = std::ranges::lower_bound(blocks_, capacity, {}, &Block::capacity);
+  for (auto block = first_fit; block != blocks_.end() && block->capacity <= 2 * capacity; ++block) {
+    if (block->is_free()) {
+      block->retained = block->retained || retain;
+      return block->memory;
+    }
+  }
+
+  // This block probably takes over from a slightly smaller one, which would otherwise pile up as sizes rise.
+  const auto outgrown = std::ranges::find_if(blocks_.begin(), first_fit, [&](const Block& block) {
+    return block.is_free() && !block.retained && 2 * block.capacity >= capacity;
+  });
+  if (outgrown != first_fit) {
+    blocks_.erase(outgrown);
+  }
+  const auto place = std::ranges::upper_bound(blocks_, capacity, {}, &Block::capacity);
+  return blocks_.insert(place, {allocate(allocator, capacity, stream), capacity, retain})->memory;
 }
 
 }  // namespace castiron

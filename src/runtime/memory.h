@@ -48,4 +48,24 @@ class Arena {
   std::vector<std::shared_ptr<std::byte>> retained_;
 };
 
+/// Memory for tensors that come and go during a call. It is reused from call to call, in stream order, so
+/// that a repeated call allocates nothing and sees the same addresses.
+class Pool {
+ public:
+  /// The block is free again once the last copy of the pointer is gone. If a recording will refer to it,
+  /// `retain` keeps it for as long as the pool lives.
+  std::shared_ptr<std::byte> take(const Allocator& allocator, size_t bytes, Stream stream, bool retain);
+
+ private:
+  struct Block {
+    std::shared_ptr<std::byte> memory;
+    size_t capacity = 0;
+    bool retained = false;
+
+    bool is_free() const { return memory.use_count() == 1; }
+  };
+
+  std::vector<Block> blocks_;  ///< Smallest first.
+};
+
 }  // namespace castiron

@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/script.h"
 #include "base/signature.h"
 
 namespace castiron {
@@ -100,6 +101,13 @@ struct Plan {
       scratch_bytes;  ///< Of each Scratch buffer. Steps already share them where lifetimes allow.
 };
 
+/// What a script computes in one go. In its plans, Input buffer `i` is variable `i`, and Output buffer `i` is
+/// `outputs[i]`.
+struct Stage {
+  std::vector<Plan> plans;
+  std::vector<script::Variable> outputs;
+};
+
 struct Target {
   enum class Device : uint8_t { Cpu, Cuda };
 
@@ -128,7 +136,10 @@ struct Program {
 
   /// Fills the Weight buffers that are computed from others. It runs whenever weights have been stored.
   Plan prepare;
-  /// A call runs the first plan whose condition holds. The last one's always does.
+  /// What a call does before its last plan. Most programs have none.
+  script::Block script;
+  std::vector<Stage> stages;
+  /// A call ends with the first plan whose condition holds. The last one's always does.
   std::vector<Plan> plans;
 };
 

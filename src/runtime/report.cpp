@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/overloaded.h"
+#include "runtime/host_calls.h"
 #include "runtime/sizes.h"
 
 namespace castiron {
@@ -21,7 +23,11 @@ struct MemoryUse {
 };
 
 size_t scratch_bytes_at(const Program& program, std::span<const int64_t> sizes) {
-  return lay_out_scratch(choose_plan(program, sizes), sizes).bytes;
+  size_t bytes = lay_out_scratch(choose_plan(program.plans, sizes), sizes).bytes;
+  for (const Stage& stage : program.stages) {
+    bytes = std::max(bytes, lay_out_scratch(choose_plan(stage.plans, sizes), sizes).bytes);
+  }
+  return bytes;
 }
 
 /// Empty if there is no largest size, or its memory cannot be counted in 64 bits.
@@ -85,15 +91,19 @@ Json tensors_json(const std::vector<Spec>& specs, std::span<const std::string> n
     if constexpr (requires { spec.written; }) {
       tensor["written"] = spec.written;
     }
+    if constexpr (requires { spec.integer; }) {
+      tensor["integer"] = spec.integer.has_value();
+    }
     return tensor;
   });
 }
 
 Json symbol_json(const SizeSymbol& symbol) {
   return {{"name", symbol.name},
-          {"min", symbol.range.lower},
+          {"min", symbol.range.lower == Range::kLowest ? Json() : Json(symbol.range.lower)},
           {"max", symbol.range.upper == Range::kHighest ? Json() : Json(symbol.range.upper)},
-          {"example", symbol.example}};
+          {"example", symbol.example},
+          {"from_data", symbol.from_data}};
 }
 
 Json memory_json(const MemoryUse& use) {
@@ -111,6 +121,10 @@ Json steps_json(const Program& program, const Plan& plan) {
             {"label", step.label},
             {"kernel", launch != nullptr ? Json(launch->kernel) : Json()}};
   });
+}
+
+Json host_use_json(const HostUse& use) {
+  return {{"name", use.name}, {"label", use.label}, {"reason", use.reason}};
 }
 
 Json kernel_json(const Kernel& kernel) {
@@ -147,6 +161,10 @@ std::string readable_size(size_t bytes) {
 void add_signature(Lines& lines, const Signature& signature) {
   const std::vector<std::string> names = symbol_names(signature);
   for (const InputSpec& input : signature.inputs) {
+    if (input.integer) {
+      lines.add("input    {}: an integer", input.name);
+      continue;
+    }
     lines.add("input    {}: {}{}{}", input.name, name_of(input.dtype), to_string(input.shape, names),
               input.written ? ", written" : "");
   }
@@ -154,7 +172,8 @@ void add_signature(Lines& lines, const Signature& signature) {
     lines.add("output   {}: {}{}", output.name, name_of(output.dtype), to_string(output.shape, names));
   }
   for (const SizeSymbol& symbol : signature.symbols) {
-    lines.add("size     {}: {}, exported at {}", symbol.name, describe(symbol.range), symbol.example);
+    lines.add("size     {}: {}, {}", symbol.name, describe(symbol.range),
+              symbol.from_data ? "found at run time" : fmt::format("exported at {}", symbol.example));
   }
   for (const Guard& guard : signature.guards) {
     lines.add("guard    {}", guard.text);
@@ -175,6 +194,44 @@ void add_plan(Lines& lines, std::string_view title, const Program& program, cons
   lines.add("{}: {} steps", title, plan.steps.size());
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     lines.add("{:5}  {:15} {}", i, kind_of(program, plan.steps[i]), plan.steps[i].label);
+  }
+}
+
+void add_plans(Lines& lines, const std::string& title, const Program& program,
+               const std::vector<Plan>& plans) {
+  for (const Plan& plan : plans) {
+    const std::string condition = to_string(plan.condition, symbol_names(program.signature));
+    add_plan(lines, plan.condition.constant() ? title : fmt::format("{} if {}", title, condition), program,
+             plan);
+  }
+}
+
+/// Leaves out what only moves variables about.
+void add_script(Lines& lines, const script::Block& block, const Signature& signature, int depth) {
+  const auto add = [&](const std::string& text) { lines.add("{:{}}{}", "", 2 * depth, text); };
+  const auto nest = [&](const std::string& heading, const script::Block& inner) {
+    add(heading);
+    add_script(lines, inner, signature, depth + 1);
+  };
+  const std::vector<std::string> names = symbol_names(signature);
+  const auto describe_action = Overloaded{
+      [&](const script::Compute& compute) { add(fmt::format("run stage {}", compute.stage)); },
+      [&](const script::ReadSize& read) { add("wait for the device, and read " + names.at(read.symbol)); },
+      [&](const script::DrawSeed&) { add("draw a seed"); },
+      [&](const script::CallHost& call) { add("call " + call.name); },
+      [&](const Guard& guard) { add("check " + guard.text); },
+      [&](const script::Branch& branch) {
+        nest("if " + to_string(branch.condition, names), branch.if_true);
+        nest("else", branch.if_false);
+      },
+      [&](const script::Loop& loop) {
+        nest("loop", loop.test);
+        nest("while " + to_string(loop.condition, names), loop.body);
+      },
+      [](const auto&) {},
+  };
+  for (const script::Instruction& instruction : block) {
+    std::visit(describe_action, instruction.action);
   }
 }
 
@@ -204,6 +261,9 @@ std::string report_json(const Program& program) {
       {"weights", tensors_json(signature.weights, names)},
       {"memory", memory_json(memory_use(program))},
       {"prepare", steps_json(program, program.prepare)},
+      {"host_calls", array_of(host_uses(program), host_use_json)},
+      {"stages",
+       array_of(program.stages, [&](const Stage& stage) { return array_of(stage.plans, plan_json); })},
       {"plans", array_of(program.plans, plan_json)},
       {"kernels", array_of(program.kernels, kernel_json)},
   };
@@ -215,13 +275,21 @@ std::string report_text(const Program& program) {
   lines.add("target   {} ({})", device_name(program.target), program.target.architecture);
   add_signature(lines, program.signature);
   add_memory(lines, program);
+  for (const HostUse& use : host_uses(program)) {
+    lines.add("host     {} at '{}': {}", use.name, use.label, use.reason);
+  }
   if (!program.prepare.steps.empty()) {
     add_plan(lines, "at load", program, program.prepare);
   }
-  for (const Plan& plan : program.plans) {
-    const std::string condition = to_string(plan.condition, symbol_names(program.signature));
-    add_plan(lines, plan.condition.constant() ? "plan" : "plan if " + condition, program, plan);
+  if (!program.script.empty()) {
+    lines.add("");
+    lines.add("before the plan:");
+    add_script(lines, program.script, program.signature, 1);
   }
+  for (size_t i = 0; i < program.stages.size(); ++i) {
+    add_plans(lines, fmt::format("stage {}", i), program, program.stages[i].plans);
+  }
+  add_plans(lines, "plan", program, program.plans);
   if (program.target.device == Target::Device::Cuda) {
     add_gpu_kernels(lines, program);
   }

@@ -8,13 +8,14 @@
 namespace castiron {
 
 /// {"target": {"device": "cpu" or "cuda", "architecture"},
-///  "symbols": [{"name", "min", "max" (null if unbounded), "example"}], "guards": [text],
-///  "inputs": [{"name", "dtype", "shape": [integer or text], "written"}], "outputs": [{"name", "dtype",
-///  "shape"}], "weights": [{"name", "dtype", "shape", "written"}], "memory": {"weight_bytes", "state_bytes",
-///  "code_bytes", "example_scratch_bytes",
+///  "symbols": [{"name", "min", "max" (each null if unbounded), "example", "from_data"}], "guards": [text],
+///  "inputs": [{"name", "dtype", "shape": [integer or text], "written", "integer"}],
+///  "outputs": [{"name", "dtype", "shape"}], "weights": [{"name", "dtype", "shape", "written"}],
+///  "memory": {"weight_bytes", "state_bytes", "code_bytes", "example_scratch_bytes",
 ///             "largest_scratch_bytes" (null if unbounded)},
-///  "prepare": [step], "plans": [{"condition", "steps": [step]}],
+///  "prepare": [step], "host_calls": [{"name", "label", "reason"}], "stages": [[plan]], "plans": [plan],
 ///  "kernels": [{"symbol", "kind", "threads", "shared_bytes", "registers", "spill_bytes"}]}
+/// A plan is {"condition", "steps": [step]}.
 /// A step is {"kind": its kernel's kind or "library_matmul", "label", "kernel": index or null}.
 std::string report_json(const Program& program);
 

@@ -23,8 +23,8 @@ BoundView bind_view(const View& view, std::span<const int64_t> sizes) {
           .strides = evaluate_each(view.strides, sizes)};
 }
 
-const Plan& choose_plan(const Program& program, std::span<const int64_t> sizes) {
-  for (const Plan& plan : program.plans) {
+const Plan& choose_plan(std::span<const Plan> plans, std::span<const int64_t> sizes) {
+  for (const Plan& plan : plans) {
     if (evaluate(plan.condition, sizes) != 0) {
       return plan;
     }
@@ -54,6 +54,9 @@ std::vector<std::string> symbol_names(const Signature& signature) {
 }
 
 std::string describe(Range range) {
+  if (range.lower == Range::kLowest) {
+    return range.upper == Range::kHighest ? "any integer" : fmt::format("at most {}", range.upper);
+  }
   if (range.upper == Range::kHighest) {
     return fmt::format("{} or more", range.lower);
   }

@@ -24,7 +24,7 @@ struct BoundView {
 
 BoundView bind_view(const View& view, std::span<const int64_t> sizes);
 
-const Plan& choose_plan(const Program& program, std::span<const int64_t> sizes);
+const Plan& choose_plan(std::span<const Plan> plans, std::span<const int64_t> sizes);
 BufferLayout lay_out_scratch(const Plan& plan, std::span<const int64_t> sizes);
 
 /// Whether a step writes nothing at these sizes, and is to be skipped.

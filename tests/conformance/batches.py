@@ -140,7 +140,12 @@ def _compile(batch: Batch, device: str) -> castiron.Module:
     ]
     dynamic_shapes = (axes,) if any(case.dynamic for case in batch.cases) else None
     return castiron.compile(
-        batch, (_inputs_of(batch.cases),), dynamic_shapes=dynamic_shapes, strict=True, target=device
+        batch,
+        (_inputs_of(batch.cases),),
+        dynamic_shapes=dynamic_shapes,
+        strict=True,
+        decompose=False,
+        target=device,
     )
 
 

@@ -85,6 +85,10 @@ class CpuCode final : public LoadedCode {
     std::memset(memory, 0, bytes);
   }
 
+  void transfer(void* to, const void* from, size_t bytes, Stream /*stream*/) const override {
+    std::memcpy(to, from, bytes);
+  }
+
   bool is_capturing(Stream /*stream*/) const override { return false; }
 
  private:

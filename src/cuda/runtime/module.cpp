@@ -46,6 +46,14 @@ bool calls_cublas(const Plan& plan) {
       plan.steps, [](const Step& step) { return std::holds_alternative<MatmulStep>(step.action); });
 }
 
+bool needs_cublas(const Program& program) {
+  const auto any_calls = [](const std::vector<Plan>& plans) {
+    return std::ranges::any_of(plans, calls_cublas);
+  };
+  return calls_cublas(program.prepare) || any_calls(program.plans) ||
+         std::ranges::any_of(program.stages, any_calls, &Stage::plans);
+}
+
 class CudaCode final : public LoadedCode {
  public:
   CudaCode(const Program& program, const CudaGpu& gpu) : program_(program), context_(gpu.context()) {
@@ -56,7 +64,7 @@ class CudaCode final : public LoadedCode {
     for (const Kernel& kernel : program.kernels) {
       functions_.push_back(load_function(modules_.at(kernel.module).get(), kernel));
     }
-    if (calls_cublas(program.prepare) || std::ranges::any_of(program.plans, calls_cublas)) {
+    if (needs_cublas(program)) {
       cublas_ = open_cublas(context_);
     }
   }
@@ -98,6 +106,14 @@ class CudaCode final : public LoadedCode {
       check(driver().cuMemsetD8Async(device_pointer(memory), 0, bytes, static_cast<CUstream>(stream)),
             "clear memory");
     }
+  }
+
+  void transfer(void* to, const void* from, size_t bytes, Stream stream) const override {
+    constexpr std::string_view kAction = "copy a value between the host and the GPU";
+    const ContextScope scope(context_);
+    auto* const queue = static_cast<CUstream>(stream);
+    check(driver().cuMemcpyAsync(device_pointer(to), device_pointer(from), bytes, queue), kAction);
+    check(driver().cuStreamSynchronize(queue), kAction);
   }
 
   bool is_capturing(Stream stream) const override {

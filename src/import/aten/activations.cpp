@@ -1,4 +1,4 @@
-// Activation functions, softmax, and dropout in evaluation mode.
+// Activation functions, softmax.
 #include <numbers>
 
 #include "base/error.h"
@@ -79,14 +79,6 @@ Lowering along_axis(const std::function<Value(const Value&, int)>& formula) {
   };
 }
 
-/// Returns the input itself, as PyTorch does.
-Tensor dropout(const Call& call) {
-  if (call.flag("train") && call.real("p") != 0) {
-    fail("Castiron does not support dropout in training mode. Call eval() on the model before exporting it.");
-  }
-  return call.tensor(call.has("input") ? "input" : "self");  // The in-place forms say "self".
-}
-
 }  // namespace
 
 void define_activations(Operators& ops) {
@@ -138,8 +130,6 @@ void define_activations(Operators& ops) {
   ops.define({"_safe_softmax"},
              along_axis([](const Value& x, int axis) { return ir::softmax(x, axis, /*safe=*/true); }));
   ops.define({"log_softmax.int", "_log_softmax", "special_log_softmax"}, along_axis(log_softmax));
-
-  ops.view({"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}, dropout);
 }
 
 }  // namespace castiron::aten

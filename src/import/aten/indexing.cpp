@@ -4,17 +4,11 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "import/aten/data_dependent.h"
 #include "import/aten/formulas.h"
 
 namespace castiron::aten {
 namespace {
-
-/// For each axis of `mask`, the coordinates of its true elements.
-std::vector<Value> positions_of_mask(const Call& /*call*/, const Value& /*mask*/) {
-  fail(
-      "indexing with a mask gives a data-dependent size, which Castiron does not support. "
-      "Use torch.where or masked_fill.");
-}
 
 /// NumPy's advanced indexing.
 Value index(const Call& call) {
@@ -130,7 +124,7 @@ Subscripts subscripts_of(const Call& call, const Value& x, const std::vector<Val
     std::vector<Value> positions;
     if (subscript && is_mask(subscript)) {
       const Shape masked(x.shape().begin() + axis, x.shape().begin() + axis + covered);
-      positions = positions_of_mask(call, call.sizes().conform(subscript, masked));
+      positions = nonzero_coordinates(call, call.sizes().conform(subscript, masked));
     } else if (subscript) {
       positions = {wrap_negative(subscript, x.size(axis))};
     }

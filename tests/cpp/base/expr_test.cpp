@@ -50,6 +50,16 @@ TEST(Expr, ParsesGuardsAndSympy) {
   EXPECT_EQ(evaluate(guard, std::array<int64_t, 2>{1, 8}), 0);
 }
 
+TEST(Expr, RoundsFloatsOnlyWhereThatIsExact) {
+  const auto at_13 = [](const char* text) { return evaluate(parse(text), std::array<int64_t, 2>{1, 13}); };
+  EXPECT_EQ(at_13("CeilToInt(IntTrueDiv(Symbol('s1'), Integer(3)))"), 5);
+  EXPECT_EQ(at_13("TruncToInt(Mul(Float('0.75', precision=53), ToFloat(Symbol('s1'))))"), 9);
+  EXPECT_EQ(at_13("math.trunc(-0.5*float(s1))"), -6);
+  EXPECT_EQ(at_13("math.floor((s1 + 1) / 3)"), 4);
+  EXPECT_THROW(parse("math.floor(0.57*float(s1))"), Error);
+  EXPECT_THROW(parse("math.floor(s1 / 49 * 49)"), Error);
+}
+
 TEST(Expr, RefusesWhatItCannotRead) {
   for (const char* text :
        {"", "s0 +", "s0 / 2", "1.5", "__import__('os')", "s0 // 0", "99999999999999999999"}) {

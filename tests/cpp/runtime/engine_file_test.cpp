@@ -81,8 +81,8 @@ TEST_F(EngineFileTest, HoldsAGpuProgramWithoutAGpu) {
 TEST_F(EngineFileTest, NamesWhyAFileIsRefused) {
   const std::string original = contents();
   std::string newer = original;
-  newer[8] = 2;
-  EXPECT_TRUE(refuses(newer, "format version 2"));
+  newer[8] = 3;
+  EXPECT_TRUE(refuses(newer, "format version 3"));
   EXPECT_TRUE(refuses("", "is empty"));
   EXPECT_TRUE(refuses("some text", "not a Castiron engine"));
   EXPECT_TRUE(refuses("PK\x03\x04", "castiron compile"));
