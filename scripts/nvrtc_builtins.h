@@ -39,7 +39,11 @@ template <class T>
 T __shfl_sync(unsigned mask, T value, int lane);
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int distance);
+int __any_sync(unsigned mask, int predicate);
+int __reduce_min_sync(unsigned mask, int value);
+int __reduce_max_sync(unsigned mask, int value);
 
+float __fdividef(float a, float b);
 float __int_as_float(int bits);
 float __uint_as_float(unsigned bits);
 unsigned __float_as_uint(float x);

@@ -56,7 +56,7 @@ def test_matmuls_with_epilogues_of_their_own_are_not_joined():
 def test_each_size_class_keeps_the_fusions():
     sizes = {0: Dim("batch", max=64), 1: Dim("length", max=512)}
     compiled = build(HOPPER, *small_bert(2), dynamic_shapes=((sizes, sizes),))
-    assert [len(plan.steps) for plan in compiled.report().plans] == [1 + 2 * 7] * 3
+    assert [len(plan.steps) for plan in compiled.report().plans] == [2 + 2 * 7] * 3  # embedding, key ranges
 
 
 def test_more_layers_need_no_more_kernels_or_scratch():

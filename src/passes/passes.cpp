@@ -6,6 +6,10 @@ namespace castiron {
 
 HoistedProgram optimize(ir::Graph graph, const Signature& signature, const Capabilities& capabilities) {
   graph = decompose_attention(graph, capabilities);
+  graph = group_attention_heads(graph);
+  if (enabled("key-ranges")) {
+    graph = find_key_ranges(graph);  // Only the kernels know ranges, so this comes after decomposing.
+  }
   if (enabled("channels-last")) {
     graph = keep_channels_last(graph);
   }

@@ -18,6 +18,13 @@ ir::Graph eliminate_common_subexpressions(const ir::Graph& graph);
 /// Spells out, as matmuls and a softmax, each attention that the back end has no kernel for.
 ir::Graph decompose_attention(const ir::Graph& graph, const Capabilities& capabilities);
 
+/// Where an attention's keys and values repeat each head, as after `repeat_kv`, makes the queries share them.
+ir::Graph group_attention_heads(const ir::Graph& graph);
+
+/// Turns each attention's mask, as far as it can, into the causal flag and a range of keys for each query, so
+/// that the kernel skips the others. A range is proved from the mask's ops, or else measured at run time.
+ir::Graph find_key_ranges(const ir::Graph& graph);
+
 /// A convolution's result is channels-last, under a view in PyTorch's order. This moves such views past the
 /// elementwise ops, joins and pads that follow, so that what is stored between convolutions is never
 /// transposed.

@@ -24,7 +24,7 @@ void check_architecture(const std::string& architecture) {
   }
 }
 
-GeneratedStep generate(const Group& group, const Schedule& schedule) {
+GeneratedStep generate(const Group& group, const Schedule& schedule, bool tuned) {
   if (!group.anchor || group.base) {
     return generate_loop(group, schedule);
   }
@@ -32,7 +32,7 @@ GeneratedStep generate(const Group& group, const Schedule& schedule) {
     return generate_row_operation(group, schedule);
   }
   return group.anchor.as<ir::Attention>() == nullptr ? generate_matmul(group, schedule)
-                                                     : generate_attention(group, schedule);
+                                                     : generate_attention(group, schedule, tuned);
 }
 
 }  // namespace
@@ -56,7 +56,9 @@ Generator make_generator(const std::string& architecture, bool portable) {
   if (enabled("fused-attention")) {
     capabilities.fuses_attention = can_fuse_attention;
   }
-  generator.generate = generate;
+  generator.generate = [tuned](const Group& group, const Schedule& schedule) {
+    return generate(group, schedule, tuned);
+  };
   generator.build = [tuned](std::vector<KernelSource> sources, Program& program) {
     build_modules(std::move(sources), program, tuned);
   };

@@ -24,7 +24,7 @@ bool can_fuse_convolution(const ir::Value& convolution);
 GeneratedStep generate_matmul(const Group& group, const Schedule& schedule);
 
 bool can_fuse_attention(const ir::Value& attention);
-GeneratedStep generate_attention(const Group& group, const Schedule& schedule);
+GeneratedStep generate_attention(const Group& group, const Schedule& schedule, bool tuned);
 
 /// Compiles each kernel into a cubin of its own. `tuned` allows what only sm_90 has.
 void build_modules(std::vector<KernelSource> sources, Program& program, bool tuned);

@@ -3,11 +3,16 @@
 
 #include "cuda/kernels/prelude.cuh"
 
-/// Starts copying 16 bytes to shared memory, or zeroing them.
+/// Starts copying 16 bytes to shared memory, or zeroing them without reading `source`.
 inline void copy_16_bytes(void* destination, const void* source, bool exists) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(destination)),
                "l"(source), "r"(exists ? 16 : 0)
                : "memory");
+}
+
+/// Starts fetching the 128 bytes around an address into L2.
+inline void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 inline void commit_copies() {
@@ -46,7 +51,7 @@ Fragments load_fragments(const void* row) {
 /// sums (16 x 8) += a (16 x 16) times b (16 x 8). A lane holds columns 2 * (lane % 4) and the next: in row
 /// lane / 4 as sums 0 and 1, and eight rows down as sums 2 and 3.
 template <class T>
-void multiply_add(float (&sums)[4], const Fragments& a, const UInt32* b) {
+void multiply_add(float* sums, const Fragments& a, const UInt32* b) {
   const UInt32* r = a.registers;
 #define CASTIRON_MMA(type)                                                   \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \

@@ -1,15 +1,20 @@
-// Fused attention with an online softmax, for float16 and bfloat16.
+// Fused attention with warp matrix instructions: for decoding, for short sequences, and for GPUs without
+// wgmma.
 //
-// A warp takes 16 queries. A block's warps may take different queries, which is best for long sequences, or
-// share out the keys of the same queries, which spreads a short sequence over more of the GPU.
+// A row is one query of one head. The heads that share keys take neighbouring rows, so that the keys are read
+// once. A warp takes 16 rows. A block's warps may take different rows, which is best for long sequences, or
+// share out the keys of the same rows. On sm_90 the blocks of a cluster may share them out further.
 //
-// A Config has:
-//   Element; kKeyWidth and kValueWidth, multiples of 8; kCausal
-//   kQueryWarps, kKeyWarps; kWarpKeys: how many keys a warp takes in one step, a multiple of 16
-//   kStages: 2, or 1 if all keys fit in one step
+// A Config has, beside what attention_mask.cuh asks for:
+//   Element; kKeyWidth and kValueWidth, multiples of 8
+//   kRowWarps, kKeyWarps; kWarpKeys: how many keys a warp takes in one step, a multiple of 16
+//   kStages: 2 or more, or 1 if a block never takes a second step
+//   kSplits: the blocks of a cluster
+//   kPrefetches: the keys and values are probably not in L2 yet
 #pragma once
 
 #include "cuda/kernels/ampere.cuh"
+#include "cuda/kernels/attention_partials.cuh"
 
 /// A tensor [batch, tokens, heads, width] with contiguous, aligned rows.
 template <class T>
@@ -19,19 +24,10 @@ struct HeadsView {
   Int64 token_stride;
   Int64 head_stride;
 
-  T* row(int batch, int token, int head) const {
-    return data + batch * batch_stride + token * token_stride + head * head_stride;
+  T* row(Place at) const {
+    return data + at.batch * batch_stride + at.token * token_stride + at.head * head_stride;
   }
 };
-
-struct AttentionSizes {
-  int queries;
-  int keys;
-  int heads;
-  int heads_in_group;  ///< Query heads that share a key head.
-};
-
-constexpr int kWarpQueries = 16;
 
 /// Rows in shared memory. The 16 bytes after each keep ldmatrix free of bank conflicts.
 template <class T, int kRows, int kWidth>
@@ -40,261 +36,274 @@ struct PaddedTile {
 
   alignas(16) T rows[kRows][kSteps * 16 + 8];
 
-  /// Starts loading tokens from `first` on. Beyond `tokens` and kWidth, the tile is zero.
-  template <int kThreads>
-  void load(const HeadsView<const T>& from, int batch, int first, int tokens, int head) {
-    constexpr int kRowChunks = kSteps * 2;
+  /// Starts loading `count` rows. Beyond them and kWidth the tile is zero, and nothing is read.
+  /// `address_of(row, offset)` gives the start of row `row + offset`, where the offset is a constant.
+  template <int kThreads, class AddressOf>
+  __forceinline__ void load(int count, const AddressOf& address_of) {
+    constexpr int kRowThreads = kSteps <= 2 ? 4 : kSteps <= 4 ? 8 : kSteps <= 8 ? 16 : 32;
+    constexpr int kRowsAtOnce = kThreads / kRowThreads;
+    const int column = threadIdx.x % kRowThreads * 8;
+    int first_row = threadIdx.x / kRowThreads;
+    hide_from_compiler(first_row);  // Or every round's address is kept in registers between steps.
 #pragma unroll
-    for (int round = 0; round < (kRows * kRowChunks + kThreads - 1) / kThreads; ++round) {
-      const UInt32 chunk = round * kThreads + threadIdx.x;
-      const int row = chunk / kRowChunks;
-      const int column = chunk % kRowChunks * 8;
-      const bool exists = first + row < tokens && column < kWidth;
-      if (kRows * kRowChunks % kThreads == 0 || row < kRows) {
-        copy_16_bytes(&rows[row][column], exists ? from.row(batch, first + row, head) + column : from.data,
-                      exists);
+    for (int offset = 0; offset < kRows; offset += kRowsAtOnce) {
+      const int row = first_row + offset;
+      if ((kRows % kRowsAtOnce == 0 || row < kRows) && column < kSteps * 16) {
+        copy_16_bytes(&rows[first_row][column] + offset * (kSteps * 16 + 8),
+                      address_of(first_row, offset) + column, offset < count - first_row && column < kWidth);
       }
     }
+  }
+
+  template <int kThreads>
+  __forceinline__ void load(int count, const T* first, Int64 stride) {
+    load<kThreads>(count, [&](int row, int offset) { return first + row * stride + offset * stride; });
   }
 };
 
 template <class Config>
 struct AttentionMemory {
   using T = typename Config::Element;
-  static constexpr int kQueries = Config::kQueryWarps * kWarpQueries;
+  static constexpr int kRows = Config::kRowWarps * kWarpRows;
   static constexpr int kKeys = Config::kKeyWarps * Config::kWarpKeys;
-  using QueryTile = PaddedTile<T, kQueries, Config::kKeyWidth>;
-  using KeyTile = PaddedTile<T, kKeys, Config::kKeyWidth>;
+  static constexpr int kThreads = Config::kRowWarps * Config::kKeyWarps * kWarpSize;
   using ValueTile = PaddedTile<T, kKeys, Config::kValueWidth>;
+  using Inbox = ClusterInbox<Config::kValueWidth, kRows, Config::kSplits>;
 
   struct Operands {
-    QueryTile q;
-    KeyTile k[Config::kStages];
+    PaddedTile<T, kRows, Config::kKeyWidth> q;
+    PaddedTile<T, kKeys, Config::kKeyWidth> k[Config::kStages];
     ValueTile v[Config::kStages];
-  };
-
-  /// What one warp found for one query.
-  struct alignas(16) Partial {
-    float mixed[ValueTile::kSteps * 16];
-    float largest;
-    float total;
-    float padding[6];
   };
 
   union {
     Operands operands;
-    Partial partials[Config::kKeyWarps][kQueries];
+    Partial<Config::kValueWidth> partials[Config::kKeyWarps][kRows];
   };
+  alignas(16) typename Choice<(Config::kSplits > 1), Inbox, char>::Type inbox;
 };
 
-/// exp(x - largest), where `largest` is -inf as long as every key so far is masked.
-inline float softmax_weight(float x, float largest) {
-  constexpr float kLog2E = 1.44269504F;
-  const float exponent = (x - (largest == -infinity() ? 0.0F : largest)) * kLog2E;
-  float weight = 0;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(weight) : "f"(exponent));
-  return weight;
-}
+/// The rows that a block works on, and its share of their keys.
+struct RowTile {
+  int batch;
+  int key_head;
+  int heads_in_group;
+  int first_row;
+  int rows;
+  int split;
 
-/// A warp's running result. Index `half` picks a lane's upper or lower query; see multiply_add.
-template <class Config>
-struct OnlineSoftmax {
-  using Memory = AttentionMemory<Config>;
-  using T = typename Config::Element;
-  static constexpr int kKeyGroups = Config::kWarpKeys / 8;
-  static constexpr int kValueGroups = Memory::ValueTile::kSteps * 2;
-  using Scores = float[kKeyGroups][4];
-
-  float mixed[kValueGroups][4] = {};
-  float largest[2] = {-infinity(), -infinity()};
-  float total[2] = {};  ///< Of this lane's keys only.
-
-  /// Turns scores into weights, and rescales what came before.
-  void weigh(Scores& scores) {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      float now_largest = largest[half];
-#pragma unroll
-      for (int group = 0; group < kKeyGroups; ++group) {
-        now_largest = fmaxf(now_largest, fmaxf(scores[group][2 * half], scores[group][2 * half + 1]));
-      }
-      now_largest = reduce_threads<4>(now_largest, [](float a, float b) { return fmaxf(a, b); });
-      const float rescale = softmax_weight(largest[half], now_largest);
-      largest[half] = now_largest;
-      total[half] *= rescale;
-#pragma unroll
-      for (int i = 2 * half; i < 2 * half + 2; ++i) {
-#pragma unroll
-        for (int group = 0; group < kKeyGroups; ++group) {
-          scores[group][i] = softmax_weight(scores[group][i], now_largest);
-          total[half] += scores[group][i];
-        }
-#pragma unroll
-        for (int group = 0; group < kValueGroups; ++group) {
-          mixed[group][i] *= rescale;
-        }
-      }
-    }
+  template <class Config>
+  static RowTile of_block(const AttentionSizes& sizes) {
+    constexpr int kRows = AttentionMemory<Config>::kRows;
+    const int number = blockIdx.x / Config::kSplits;
+    const int all_rows = sizes.queries * sizes.heads_in_group;
+    const int tiles = natural_div(all_rows + kRows - 1, kRows);
+    const int key_heads = natural_div(sizes.heads, sizes.heads_in_group);
+    // The last queries go first: under a causal mask they have the most to do.
+    const int first_row = (tiles - 1 - natural_mod(number, tiles)) * kRows;
+    return {natural_div(number, tiles * key_heads),
+            natural_mod(natural_div(number, tiles), key_heads),
+            sizes.heads_in_group,
+            first_row,
+            op::minimum(all_rows - first_row, kRows),
+            static_cast<int>(blockIdx.x % Config::kSplits)};
   }
 
-  void mix(const Scores& weights, const typename Memory::ValueTile& v, int first_key) {
-    const int lane = threadIdx.x % kWarpSize;
-#pragma unroll
-    for (int group = 0; group < kKeyGroups; group += 2) {
-      const float* near = weights[group];
-      const float* far = weights[group + 1];
-      const Fragments a{{pack_pair<T>(near[0], near[1]), pack_pair<T>(near[2], near[3]),
-                         pack_pair<T>(far[0], far[1]), pack_pair<T>(far[2], far[3])}};
-#pragma unroll
-      for (int column = 0; column < kValueGroups; column += 2) {
-        const Fragments b =
-            load_fragments<true>(&v.rows[first_key + group * 8 + lane % 16][(column + lane / 16) * 8]);
-        multiply_add<T>(mixed[column], a, b.registers);
-        multiply_add<T>(mixed[column + 1], a, b.registers + 2);
-      }
-    }
+  /// A row beyond the last repeats it.
+  Place query(int row) const {
+    const int number = first_row + op::minimum(row, rows - 1);
+    return {batch, key_head * heads_in_group + natural_mod(number, heads_in_group),
+            natural_div(number, heads_in_group)};
   }
 
-  /// `partials` starts at the warp's first query.
-  void write(typename Memory::Partial* partials) const {
-    const int lane = threadIdx.x % kWarpSize;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      auto& partial = partials[lane / 4 + 8 * half];
-#pragma unroll
-      for (int group = 0; group < kValueGroups; ++group) {
-        *reinterpret_cast<float2*>(&partial.mixed[group * 8 + lane % 4 * 2]) = {mixed[group][2 * half],
-                                                                                mixed[group][2 * half + 1]};
-      }
-      const float row_total = reduce_threads<4>(total[half], [](float a, float b) { return a + b; });
-      if (lane % 4 == 0) {
-        partial.largest = largest[half];
-        partial.total = row_total;
-      }
-    }
-  }
+  Place key(int token) const { return {batch, key_head, token}; }
 };
 
 /// Adds a warp's queries times its keys to `scores`.
-template <class T, int kKeyGroups, class QueryTile, class KeyTile>
-__forceinline__ void score(float (&scores)[kKeyGroups][4], const QueryTile& q, int first_query,
-                           const KeyTile& k, int first_key) {
+template <class T, int kCount, class QueryTile, class KeyTile>
+__forceinline__ void score(float (&scores)[kCount], const QueryTile& q, int first_row, const KeyTile& k,
+                           int first_key) {
   const int lane = threadIdx.x % kWarpSize;
 #pragma unroll
   for (int step = 0; step < KeyTile::kSteps; ++step) {
-    const Fragments a = load_fragments<false>(&q.rows[first_query + lane % 16][step * 16 + lane / 16 * 8]);
+    const Fragments a = load_fragments<false>(&q.rows[first_row + lane % 16][step * 16 + lane / 16 * 8]);
 #pragma unroll
-    for (int group = 0; group < kKeyGroups; group += 2) {
-      const int key = first_key + (group + lane / 16) * 8 + lane % 8;
+    for (int i = 0; i < kCount; i += 8) {
+      const int key = first_key + i * 2 + lane / 16 * 8 + lane % 8;
       const Fragments b = load_fragments<false>(&k.rows[key][step * 16 + lane / 8 % 2 * 8]);
-      multiply_add<T>(scores[group], a, b.registers);
-      multiply_add<T>(scores[group + 1], a, b.registers + 2);
+      multiply_add<T>(scores + i, a, b.registers);
+      multiply_add<T>(scores + i + 4, a, b.registers + 2);
     }
   }
 }
 
-/// Merges the key warps' results for eight columns of one query, in a fixed order.
-template <class Config>
-__forceinline__ auto merge_partials(const AttentionMemory<Config>& memory, int query, int column) {
-  float largest = -infinity();
+/// Adds a warp's weights times its values to `mixed`.
+template <class T, int kCount, class ValueTile>
+__forceinline__ void mix(float* mixed, const float (&weights)[kCount], const ValueTile& v, int first_key) {
+  const int lane = threadIdx.x % kWarpSize;
 #pragma unroll
-  for (int warp = 0; warp < Config::kKeyWarps; ++warp) {
-    largest = fmaxf(largest, memory.partials[warp][query].largest);
-  }
-  float total = 0;
-  float mixed[8] = {};
+  for (int i = 0; i < kCount; i += 8) {
+    const float* w = weights + i;
+    const Fragments a{{pack_pair<T>(w[0], w[1]), pack_pair<T>(w[2], w[3]), pack_pair<T>(w[4], w[5]),
+                       pack_pair<T>(w[6], w[7])}};
 #pragma unroll
-  for (int warp = 0; warp < Config::kKeyWarps; ++warp) {
-    const auto& partial = memory.partials[warp][query];
-    const auto part = Vector<float, 8>::load(&partial.mixed[column]);
-    const float weight = softmax_weight(partial.largest, largest);
-    total = fmaf(weight, partial.total, total);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      mixed[i] = fmaf(weight, part.elements[i], mixed[i]);
+    for (int step = 0; step < ValueTile::kSteps; ++step) {
+      const Fragments b =
+          load_fragments<true>(&v.rows[first_key + i * 2 + lane % 16][step * 16 + lane / 16 * 8]);
+      multiply_add<T>(mixed + step * 8, a, b.registers);
+      multiply_add<T>(mixed + step * 8 + 4, a, b.registers + 2);
     }
   }
-
-  const float scale = total == 0 ? 0.0F : __frcp_rn(total);
-  Vector<typename Config::Element, 8> result;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    result.elements[i] = narrow<typename Config::Element>(mixed[i] * scale);
-  }
-  return result;
 }
 
-/// `bias(batch, head, query, key)` is added to the scaled scores.
-template <class Config, class T, class Bias>
-__forceinline__ void attention(HeadsView<const T> q, HeadsView<const T> k, HeadsView<const T> v,
-                               HeadsView<T> out, AttentionSizes sizes, float scale, const Bias& bias) {
+/// `partials` starts at the warp's first row.
+template <int kWidth, int kCount>
+__forceinline__ void write_partials(Partial<kWidth>* partials, const float (&mixed)[kCount],
+                                    const OnlineSoftmax& softmax) {
+#pragma unroll
+  for (int i = 0; i < kCount; i += 2) {
+    Vector<float, 2>{{mixed[i], mixed[i + 1]}}.store(&partials[row_in_warp(half_of(i))].mixed[column_of(i)]);
+  }
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const float total = softmax.row_total(half);
+    if (threadIdx.x % 4 == 0) {
+      partials[row_in_warp(half)].largest = softmax.largest[half];
+      partials[row_in_warp(half)].total = total;
+    }
+  }
+}
+
+template <class Config, class T>
+__forceinline__ void write_results(AttentionMemory<Config>& memory, const RowTile& tile, HeadsView<T> out) {
+  constexpr int kThreads = AttentionMemory<Config>::kThreads;
+  if constexpr (Config::kSplits == 1) {
+    for_each_chunk<Config::kValueWidth, kThreads>(tile.rows, [&](int row, int column) {
+      merge(memory.partials, row, column).write_result(out.row(tile.query(row)) + column);
+    });
+  } else {
+    auto& inbox = memory.inbox;
+    for_each_chunk<Config::kValueWidth, kThreads>(tile.rows, [&](int row, int column) {
+      inbox.send(merge(memory.partials, row, column), row, column, tile.split);
+    });
+    inbox.received().wait(0);
+    for_each_chunk<Config::kValueWidth, kThreads>(
+        inbox.own_rows(tile.rows, tile.split), [&](int row, int column) {
+          const Place query = tile.query(row * Config::kSplits + tile.split);
+          merge(inbox.parts, row, column).write_result(out.row(query) + column);
+        });
+  }
+}
+
+/// Fetches a cache's first steps into L2 while the previous kernel runs. That may still be writing the range,
+/// which here is only a hint, and is read past L1 so that no stale copy stays there.
+template <class Config, class T, class Mask>
+__forceinline__ void prefetch_cache(HeadsView<const T> k, HeadsView<const T> v, const RowTile& tile,
+                                    const Mask& mask) {
   using Memory = AttentionMemory<Config>;
-  using Softmax = OnlineSoftmax<Config>;
-  constexpr int kThreads = Config::kQueryWarps * Config::kKeyWarps * kWarpSize;
+  constexpr int kLineElements = 128 / sizeof(T);
+  KeyRange hint{0, mask.sizes.keys, false};
+  if constexpr (Config::kHasRanges) {
+    hint = KeyRange::unpack(*static_cast<const volatile Int64*>(mask.ranges.of(tile.query(0))));
+  }
+#pragma unroll 1
+  for (UInt32 i = threadIdx.x; i < Config::kStages * Memory::kKeys; i += Memory::kThreads) {
+    const Int64 key = Int64{hint.first} + (i / Memory::kKeys * Config::kSplits + tile.split) * Memory::kKeys +
+                      i % Memory::kKeys;
+    if (key < op::minimum(hint.end, mask.sizes.keys)) {
+      for (int column = 0; column < Config::kKeyWidth; column += kLineElements) {
+        prefetch_line(k.row(tile.key(key)) + column);
+      }
+      for (int column = 0; column < Config::kValueWidth; column += kLineElements) {
+        prefetch_line(v.row(tile.key(key)) + column);
+      }
+    }
+  }
+}
+
+template <class Config, class T = typename Config::Element, class Mask>
+__forceinline__ void attention(HeadsView<const T> q, HeadsView<const T> k, HeadsView<const T> v,
+                               HeadsView<T> out, const Mask& mask) {
+  using Memory = AttentionMemory<Config>;
+  constexpr int kThreads = Memory::kThreads;
+  constexpr int kScores = Config::kWarpKeys / 2;
+  constexpr int kKeyStride = Config::kSplits * Memory::kKeys;
+  constexpr int kStepsAhead = Config::kStages > 1 ? Config::kStages - 1 : 1;
   extern __shared__ __align__(16) char shared[];
   Memory& memory = *reinterpret_cast<Memory*>(shared);
   auto& operands = memory.operands;
 
-  // The last queries go first: under a causal mask they have the most to do.
-  const int query_blocks = (sizes.queries + Memory::kQueries - 1) / Memory::kQueries;
-  const int block_query = (query_blocks - 1 - natural_mod<int>(blockIdx.x, query_blocks)) * Memory::kQueries;
-  const int head = natural_mod(natural_div<int>(blockIdx.x, query_blocks), sizes.heads);
-  const int batch = natural_div<int>(blockIdx.x, query_blocks * sizes.heads);
-  const int key_head = natural_div(head, sizes.heads_in_group);
-  const int keys = Config::kCausal ? op::minimum(sizes.keys, block_query + Memory::kQueries) : sizes.keys;
-
-  const int lane = threadIdx.x % kWarpSize;
+  const RowTile tile = RowTile::of_block<Config>(mask.sizes);
   const int key_warp = threadIdx.x / kWarpSize % Config::kKeyWarps;
-  const int warp_query = threadIdx.x / kWarpSize / Config::kKeyWarps * kWarpQueries;
+  const int warp_row = threadIdx.x / kWarpSize / Config::kKeyWarps * kWarpRows;
   const int warp_key = key_warp * Config::kWarpKeys;
+  const Place own[2] = {tile.query(warp_row + row_in_warp(0)), tile.query(warp_row + row_in_warp(1))};
+  if constexpr (Config::kPrefetches) {
+    prefetch_cache<Config>(k, v, tile, mask);
+  }
+  if constexpr (Config::kSplits > 1) {
+    memory.inbox.open(tile.rows, tile.split);
+  }
 
+  wait_for_previous_kernel();
+  operands.q.template load<kThreads>(tile.rows,
+                                     [&](int row, int offset) { return q.row(tile.query(row + offset)); });
+  const KeyRange ranges[2] = {mask.range_of(own[0]), mask.range_of(own[1])};
+  const TileKeys keys = mask.template survey<Memory::kRows>([&](int row) { return tile.query(row); });
   const auto load_step = [&](int first_key, int stage) {
-    operands.k[stage].template load<kThreads>(k, batch, first_key, keys, key_head);
-    operands.v[stage].template load<kThreads>(v, batch, first_key, keys, key_head);
+    if (first_key < keys.seen.end) {
+      const int count = keys.seen.end - first_key;
+      operands.k[stage].template load<kThreads>(count, k.row(tile.key(first_key)), k.token_stride);
+      operands.v[stage].template load<kThreads>(count, v.row(tile.key(first_key)), v.token_stride);
+    }
     commit_copies();
   };
-  wait_for_previous_kernel();
-  operands.q.template load<kThreads>(q, batch, block_query, sizes.queries, head);
-  load_step(0, 0);
+  int first_key = keys.seen.first + tile.split * Memory::kKeys;
+  if constexpr (Config::kStages > 1) {
+    hide_from_compiler(first_key);  // Or it unrolls a known number of steps, whatever the pragma says.
+  }
+#pragma unroll 1
+  for (int stage = 0; stage < kStepsAhead; ++stage) {
+    load_step(first_key + stage * kKeyStride, stage);
+  }
 
-  Softmax softmax;
-  for (int first_key = 0, stage = 0; first_key < keys; first_key += Memory::kKeys, stage ^= 1) {
-    // The mask is read while the tiles are still on their way.
-    const auto query_of = [&](int i) { return block_query + warp_query + lane / 4 + i / 2 * 8; };
-    const auto key_of = [&](int i) { return first_key + warp_key + i / 4 * 8 + lane % 4 * 2 + i % 2; };
-    float biases[Softmax::kKeyGroups * 4];
+  OnlineSoftmax softmax;
+  float mixed[Memory::ValueTile::kSteps * 8] = {};
+#pragma unroll 1
+  for (int stage = 0; first_key < keys.seen.end;
+       first_key += kKeyStride, stage = (stage + 1) % Config::kStages) {
+    // The bias is read while the tiles are still on their way.
+    float biases[kScores] = {};
+    if (keys.seen.is_biased) {
 #pragma unroll
-    for (int i = 0; i < Softmax::kKeyGroups * 4; ++i) {
-      biases[i] = bias(batch, head, op::minimum(query_of(i % 4), sizes.queries - 1),
-                       op::minimum(key_of(i), sizes.keys - 1));
+      for (int i = 0; i < kScores; ++i) {
+        biases[i] = mask.bias_of(own[half_of(i)], first_key + warp_key + column_of(i / 2 * 2), i % 2);
+      }
     }
-    wait_for_copies<0>();
+    wait_for_copies<kStepsAhead - 1>();
     __syncthreads();
-    if (Config::kStages > 1 && first_key + Memory::kKeys < keys) {
-      load_step(first_key + Memory::kKeys, stage ^ 1);
+    if constexpr (Config::kStages > 1) {
+      load_step(first_key + kStepsAhead * kKeyStride, (stage + kStepsAhead) % Config::kStages);
     }
 
-    typename Softmax::Scores scores = {};
-    score<T>(scores, operands.q, warp_query, operands.k[stage % Config::kStages], warp_key);
-#pragma unroll
-    for (int i = 0; i < Softmax::kKeyGroups * 4; ++i) {
-      const bool is_visible = key_of(i) < keys && (!Config::kCausal || key_of(i) <= query_of(i % 4));
-      float& value = scores[i / 4][i % 4];
-      value = is_visible ? fmaf(value, scale, biases[i]) : -infinity();
+    float scores[kScores] = {};
+    score<T>(scores, operands.q, warp_row, operands.k[stage], warp_key);
+    const float scale = add_bias(scores, mask.scale, Config::kHasBias, [&](int i) { return biases[i]; });
+    if (keys.cuts(first_key + warp_key, Config::kWarpKeys)) {
+      hide_outside(scores, 0, ranges[0], first_key + warp_key);
+      hide_outside(scores, 1, ranges[1], first_key + warp_key);
     }
-    softmax.weigh(scores);
-    softmax.mix(scores, operands.v[stage % Config::kStages], warp_key);
+    softmax.weigh(scores, scale);
+    softmax.rescale(mixed);
+    mix<T>(mixed, scores, operands.v[stage], warp_key);
+    if constexpr (Config::kStages == 1) {
+      break;
+    }
   }
 
+  wait_for_copies<0>();
   __syncthreads();
-  softmax.write(&memory.partials[key_warp][warp_query]);
+  write_partials(&memory.partials[key_warp][warp_row], mixed, softmax);
   __syncthreads();
-  constexpr int kRowChunks = Config::kValueWidth / 8;
-  for (UInt32 chunk = threadIdx.x; chunk < Memory::kQueries * kRowChunks; chunk += kThreads) {
-    const int query = chunk / kRowChunks;
-    const int column = chunk % kRowChunks * 8;
-    if (block_query + query < sizes.queries) {
-      merge_partials(memory, query, column).store(out.row(batch, block_query + query, head) + column);
-    }
-  }
+  write_results(memory, tile, out);
 }
