@@ -19,6 +19,7 @@ from architectures import (
     configured,
     on_images,
     on_samples,
+    on_text,
     on_text_pairs,
     random_tokens,
     toy,
@@ -58,6 +59,17 @@ def on_fixed_text(model: nn.Module) -> Case:
 
 
 GROUPED = {"num_key_value_heads": 2, "head_dim": 16}
+LATENT_EXPERTS = {
+    "n_routed_experts": 8,
+    "n_group": 2,
+    "topk_group": 1,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+    "first_k_dense_replace": 1,
+    "q_lora_rank": 32,
+    "kv_lora_rank": 32,
+}
+SMALL_CODEC = {"hidden_size": 16, "num_filters": 8, "upsampling_ratios": [4, 2]}
 
 SURVEY: dict[str, Callable[[], Case]] = {
     "roberta": lambda: toy_encoder("roberta"),
@@ -94,6 +106,18 @@ SURVEY: dict[str, Callable[[], Case]] = {
     "mobilevit": lambda: timm_model("mobilevit_xxs"),
     "resnest": lambda: timm_model("resnest14d"),
     "googlenet": lambda: on_images(models.GoogLeNet(aux_logits=False, init_weights=True)),
+    "xlnet": lambda: on_text(
+        configured("AutoModel", "xlnet", d_model=64, n_layer=2, n_head=4, d_inner=96, vocab_size=100)
+    ),
+    "gpt-oss": lambda: toy_decoder("gpt_oss", num_local_experts=4, num_experts_per_tok=2, **GROUPED),
+    "llama4": lambda: toy_decoder("llama4_text", num_local_experts=4, intermediate_size_mlp=96, **GROUPED),
+    "deepseek-v3": lambda: toy_decoder("deepseek_v3", num_key_value_heads=4, **LATENT_EXPERTS),
+    "convbert": lambda: toy_encoder("convbert", embedding_size=64),
+    "encodec": lambda: on_samples(configured("AutoModel", "encodec", **SMALL_CODEC).decoder, 16, 12),
+    "beit": lambda: on_images(toy("AutoModel", "beit", image_size=64, use_relative_position_bias=True)),
+    "maxvit": lambda: timm_model("maxvit_pico_rw_256"),
+    "xcit": lambda: timm_model("xcit_nano_12_p16_224"),
+    "r2plus1d": lambda: on_samples(models.video.r2plus1d_18(), 3, 4, 32, 32),
 }
 
 

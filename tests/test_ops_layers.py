@@ -130,6 +130,26 @@ def test_recurrent_layers(default_target: Target) -> None:
     check(default_target, Recurrent().eval(), randn(5, 3, 8))
 
 
+def test_recurrent_layer_of_dynamic_length(default_target: Target) -> None:
+    model = nn.LSTM(8, 16, bidirectional=True).eval()
+    sizes = ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},)
+    check(default_target, model, randn(5, 3, 8), randn(1, 2, 8), randn(40, 4, 8), dynamic_shapes=sizes)
+
+
+def test_dropout_in_attention_keeps_the_mean(default_target: Target) -> None:
+    def model(q: Tensor, v: Tensor) -> Tensor:
+        return F.scaled_dot_product_attention(q, q, v, dropout_p=0.25)
+
+    # With equal scores and these values, the result is the weights themselves.
+    arguments = (
+        torch.zeros(4, 64, 8, device=default_target.device),
+        torch.eye(64, device=default_target.device),
+    )
+    weights = runnable(default_target, model, arguments)(*arguments)
+    torch.testing.assert_close(weights.unique().tolist(), [0.0, 1 / 48], rtol=1e-6, atol=0)
+    assert (weights == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
+
+
 def test_fake_quantization(default_target: Target) -> None:
     """Float64 would round to other levels, so eager is the reference."""
 

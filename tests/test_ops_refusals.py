@@ -7,7 +7,6 @@ from typing import Any
 
 import pytest
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 import castiron
@@ -21,7 +20,6 @@ def write_to_expanded(x: Tensor) -> Tensor:
 
 REFUSED: dict[str, Callable[[Tensor], Any]] = {
     "complex32": lambda x: x.to(torch.complex32),
-    "dropout in attention": lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5),
     "singular values": lambda x: torch.linalg.norm(x, 2),
     "expanded tensor": write_to_expanded,
     "shape of an input": lambda x: x.t_(),

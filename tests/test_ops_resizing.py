@@ -48,7 +48,7 @@ def test_interpolation_of_dynamic_sizes(default_target: Target) -> None:
     def model(x: Tensor) -> list[Tensor]:
         return [
             F.interpolate(x, scale_factor=2),
-            F.interpolate(x, (x.shape[2] + 3, 7), mode="bilinear"),
+            F.interpolate(x, scale_factor=0.6, mode="bilinear"),
             F.interpolate(x, (6, 7), mode="bicubic", antialias=True),
         ]
 

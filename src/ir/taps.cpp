@@ -48,14 +48,13 @@ Value reduce_taps(ReduceOp op, const Shape& shape, const Shape& taps, const TapT
   }
 
   Shape domain = shape;
-  std::vector<int> tap_axes;
-  for (const Expr& length : taps) {
-    tap_axes.push_back(static_cast<int>(domain.size()));
-    domain.push_back(length);
+  domain.push_back(element_count(taps));
+  const Value terms = term(domain, unflatten(coordinates_of(domain).back(), taps));
+  if (element_count(domain) == 0) {
+    return constant(identity_of(op, terms.dtype()), terms.dtype(), shape);
   }
-  const Shape at = coordinates_of(domain);
-  const Value terms = term(domain, Shape(at.end() - std::ssize(taps), at.end()));
-  return reshape(reduce(op, terms, tap_axes), shape);
+  // The taps already are the last axis, so this needs none of the reshapes of `reduce`.
+  return convert({Reduce{op}, compute_type(terms.dtype()), shape, {widen(terms)}}, terms.dtype());
 }
 
 }  // namespace castiron::ir

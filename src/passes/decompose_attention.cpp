@@ -8,17 +8,9 @@ namespace {
 using ir::Value;
 
 Value decompose(const Value& node, const ir::Attention& options) {
-  const Expr& batch = node.size(0);
-  const Expr& queries = node.size(1);
-  const Expr& heads = node.size(2);
-  const Expr& keys = node.input(1).size(1);
   const Value bias = node->inputs.size() > 3 ? node.input(3) : Value();
   const Value scores = ir::attention_scores(node.input(0), node.input(1), bias, options);
-  const Value v = ir::by_head(node.input(2), heads);
-  const Value weights = ir::reshape(ir::softmax(scores, 3, /*safe=*/true), {batch * heads, queries, keys});
-  const Value mixed =
-      ir::reshape(ir::matmul(weights, ir::transpose(v, 1, 2)), {batch, heads, queries, node.size(3)});
-  return ir::convert(ir::transpose(mixed, 1, 2), node.dtype());
+  return ir::convert(ir::mix_values(ir::softmax(scores, 3, /*safe=*/true), node.input(2)), node.dtype());
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "import/aten/layers.h"
+#include "import/aten/random.h"
 
 namespace castiron::aten {
 namespace {
@@ -56,11 +57,21 @@ Value prelu(const Call& call, bool along_channels) {
   return operands.result(where(is_positive(x), x, x * operands.values[1]));
 }
 
+/// In training each element draws its slope, and the slopes are the op's "noise". Otherwise all take the
+/// mean.
 Value rrelu(const Call& call, const Value& x) {
-  if (call.flag("training")) {
-    fail("Castiron does not support rrelu in training mode. Call eval() on the model before exporting it.");
+  const double lower = call.real("lower", 1.0 / 8);
+  const double upper = call.real("upper", 1.0 / 3);
+  if (!call.flag("training")) {
+    return where(is_positive(x), x, x * ((lower + upper) / 2));
   }
-  return where(is_positive(x), x, x * ((call.real("lower", 1.0 / 8) + call.real("upper", 1.0 / 3)) / 2));
+  const Value drawn = lower + (upper - lower) * random_uniform(call, x.shape(), x.dtype());
+  const Value slope = where(is_positive(x), constant_like(x, 1), drawn);
+  if (call.has("noise")) {
+    const Tensor noise = call.tensor("noise");
+    noise.write(ir::convert(call.sizes().conform(slope, noise.shape()), noise.dtype()));
+  }
+  return x * slope;
 }
 
 Value softshrink(const Call& call, const Value& x) {

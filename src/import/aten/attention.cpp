@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "import/aten/layers.h"
+#include "import/aten/random.h"
 #include "ir/attention_scores.h"
 #include "ir/taps.h"
 
@@ -39,21 +40,29 @@ Value merge_batch(const Value& x, const Shape& batch, const Shape& inner, Sizes&
 class Attention {
  public:
   Attention(const Call& call, const Form& form) : form_(form) {
-    if (call.real("dropout_p", 0) != 0) {
-      fail("Castiron does not support dropout in attention. Call eval() on the model, or pass dropout_p=0.");
-    }
     read_operands(call);
     read_mask(call);
     read_scale(call);
+    if (call.has("dropout_mask")) {
+      fail("Castiron does not support a given 'dropout_mask'");
+    }
+    if (const double dropout = call.real("dropout_p", 0); dropout != 0) {
+      thinned_weights_ = random_dropout(call, ir::softmax(scores(), 3, /*safe=*/true), dropout);
+    }
   }
 
   Value output() const {
-    const Value mixed = ir::convert(ir::attention(q_, k_, v_, bias_, options_), dtype_);
+    const Value mixed = ir::convert(
+        thinned_weights_ ? ir::mix_values(thinned_weights_, v_) : ir::attention(q_, k_, v_, bias_, options_),
+        dtype_);
     return with_batch(form_.has_tokens_first ? mixed : ir::transpose(mixed, 1, 2));
   }
 
   /// [..., heads, queries, keys]
-  Value weights() const { return with_batch(ir::convert(ir::softmax(scores(), 3, /*safe=*/true), dtype_)); }
+  Value weights() const {
+    const Value all = thinned_weights_ ? thinned_weights_ : ir::softmax(scores(), 3, /*safe=*/true);
+    return with_batch(ir::convert(all, dtype_));
+  }
 
   /// [batch, heads, queries], in the compute type. A query that sees no key gives `if_blind`.
   Value log_sum_exp(double if_blind) const {
@@ -155,6 +164,7 @@ class Attention {
   Value k_;
   Value v_;
   Value bias_;
+  Value thinned_weights_;  ///< Only with dropout.
   ir::Attention options_;
 };
 

@@ -97,10 +97,13 @@ Value transposed_convolution(const Call& call, const Operands& operands) {
   const Value rows = ir::transpose(ir::reshape(x, {element_count(pixels), groups, depth}), 0, 1);
   const Value columns =
       ir::transpose(ir::reshape(weight, {groups, depth, element_count(taps) * filters}), 1, 2);
-  const Value products = ir::reshape(ir::matmul(rows, columns, {}, compute_type(x.dtype())),
-                                     {groups, element_count(pixels), element_count(taps), filters});
-  const Value windows = ir::reshape(ir::permute(products, {1, 0, 3, 2}),
-                                    splice(taps, 0, 0, splice(pixels, count + 1, 0, {groups * filters})));
+  const Value products = ir::matmul(rows, columns, {}, compute_type(x.dtype()));
+  const Shape shape = splice(taps, 0, 0, splice(pixels, count + 1, 0, {groups * filters}));
+  const Shape at = coordinates_of(shape);
+  const Expr& filter = at[count + 1];
+  const Expr pixel = flatten(std::span(at).first(count + 1), pixels);
+  const Expr column = flatten(std::span(at).last(count), taps) * filters + mod(filter, max(filters, 1));
+  const Value windows = ir::reindex(products, shape, {floor_div(filter, max(filters, 1)), pixel, column});
 
   Shape image = per_axis(call, "output_padding", count, {0});
   for (int i = 0; i < count; ++i) {

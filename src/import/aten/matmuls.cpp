@@ -186,6 +186,9 @@ Value scaled_matmul(const Call& call) {
   const Value a = call.value("self");
   const Value b = call.value("mat2");
   require_rank("each operand", std::min(a.rank(), b.rank()), 2);
+  if (call.has("scale_result")) {
+    fail("Castiron does not support 'scale_result', whose meaning differs between PyTorch's devices");
+  }
   const auto scale = [&](std::string_view name, const Shape& each) {
     const Value given = call.value(name);
     const int64_t count = sizes.example(element_count(given.shape()));
@@ -204,8 +207,9 @@ Value scaled_matmul(const Call& call) {
     result = result + sizes.align(ir::convert(call.value("bias"), DType::Float32), result.shape());
   }
   const DType dtype = call.dtype("out_dtype").value_or(a.dtype());
-  if (is_float8(dtype)) {
-    fail("Castiron does not support a float8 result, whose scaling differs between PyTorch's devices");
+  if (is_float8(dtype) && call.record_of("self").device != "cpu") {
+    const double largest = dtype == DType::Float8E4M3 ? 448 : 57344;
+    result = clamp(result, -largest, largest);  // cuBLAS saturates, where the CPU's cast overflows.
   }
   return ir::convert(result, dtype);
 }

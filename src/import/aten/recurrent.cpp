@@ -1,9 +1,11 @@
-// LSTM, GRU and plain recurrent layers, and their cells. A sequence is written out step by step.
+// LSTM, GRU and plain recurrent layers, and their cells.
 #include <algorithm>
 
 #include "base/error.h"
+#include "import/aten/control_flow.h"
 #include "import/aten/layers.h"
 #include "import/aten/matmuls.h"
+#include "import/aten/random.h"
 
 namespace castiron::aten {
 namespace {
@@ -140,22 +142,38 @@ Value stack(std::vector<Value> parts, DType dtype, Sizes& sizes) {
   return ir::concat(parts, 0);
 }
 
+Value reversed(const Value& sequence) {
+  Shape index = coordinates_of(sequence.shape());
+  index[0] = sequence.size(0) - 1 - index[0];
+  return ir::reindex(sequence, sequence.shape(), index);
+}
+
 /// Runs over x[time, batch, width], advancing `state`, and returns each step's hidden state.
-Value run_layer(const Layer& layer, const Value& x, bool reversed, State& state, Sizes& sizes) {
-  const std::optional<int64_t> length = x.size(0).constant();
-  if (!length) {
-    fail("Castiron needs a static sequence length in a recurrent layer, but this one is {}",
-         sizes.text(x.size(0)));
-  }
-  sizes.require_at_most(1, *length);
+Value run_layer(const Call& call, const Layer& layer, const Value& x, State& state) {
+  Sizes& sizes = call.sizes();
+  sizes.require_at_most(1, x.size(0));
   const Value from_inputs = apply(x, layer.input_weight, layer.input_bias, sizes);
-  std::vector<Value> outputs(*length);
-  for (int64_t i = 0; i < *length; ++i) {
-    const int64_t time = reversed ? *length - 1 - i : i;
-    state = step(layer, select_first_axis(from_inputs, time), state, sizes);
-    outputs[time] = state[0];
+
+  // Steps that are written out fuse with each other and can be captured, but each adds kernels to compile.
+  constexpr int64_t kMostUnrolledSteps = 8;
+  if (const std::optional<int64_t> length = x.size(0).constant(); length && *length <= kMostUnrolledSteps) {
+    std::vector<Value> outputs;
+    for (int64_t time = 0; time < *length; ++time) {
+      state = step(layer, select_first_axis(from_inputs, time), state, sizes);
+      outputs.push_back(state[0]);
+    }
+    return stack(outputs, x.dtype(), sizes);
   }
-  return stack(outputs, x.dtype(), sizes);
+
+  for (Value& each : state) {
+    each = ir::widen(each);
+  }
+  const LoopValues last = loop_over_slices(call, {state, {from_inputs}}, {}, [&](const LoopValues& now) {
+    const State next = step(layer, now.slices[0], now.carried, sizes);
+    return LoopValues{next, {ir::convert(next[0], x.dtype())}};
+  });
+  state = last.carried;
+  return last.slices[0];
 }
 
 /// PyTorch 2.11 can record an LSTM's final state with an extra axis, and so misrecords whatever reads it.
@@ -168,9 +186,7 @@ Results without_final_state(const Call& call, const Value& output) {
 
 Lowering whole_sequence(const Kind& kind) {
   return [kind](const Call& call) -> Results {
-    if (call.flag("train") && call.real("dropout") != 0) {
-      fail("Castiron does not support dropout between recurrent layers. Call eval() on the model.");
-    }
+    const double dropout = call.flag("train") ? call.real("dropout") : 0;
     Sizes& sizes = call.sizes();
     const auto swap_if_batch_first = [&](const Value& x) {
       require_rank("input", x.rank(), 3);
@@ -189,12 +205,16 @@ Lowering whole_sequence(const Kind& kind) {
         sizes.require_equal(each.size(0), std::ssize(layers));
         state.push_back(select_first_axis(each, position));
       }
-      outputs.push_back(run_layer(layers[position], x, position % directions == 1, state, sizes));
+      const Layer& layer = layers[position];
+      outputs.push_back(position % directions == 0 ? run_layer(call, layer, x, state)
+                                                   : reversed(run_layer(call, layer, reversed(x), state)));
       for (size_t i = 0; i < state.size(); ++i) {
         final_states[i].push_back(state[i]);
       }
       if (std::ssize(outputs) == directions) {
         x = ir::concat(std::exchange(outputs, {}), 2);
+        const bool drops = dropout != 0 && position + 1 < std::ssize(layers);
+        x = drops ? random_dropout(call, x, dropout) : x;
       }
     }
 
