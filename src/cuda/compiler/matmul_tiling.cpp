@@ -71,6 +71,8 @@ bool fit_registers(MatmulTiling& tiling, const MatmulProblem& problem) {
 
   int available = std::min(whole_eights(kRegisterRows / ((tiling.warpgroups + 1) * tiling.blocks_at_once())),
                            kMostRegisters);
+  // ptxas wants room for one wgmma in what a thread is launched with, whatever it gains by trading later.
+  const bool fits_at_launch = tiling.warpgroups == 1 || tiling.columns / 2 + kWorkingRegisters <= available;
   if (tiling.warpgroups > 1 && !tiling.shares_multiprocessor &&
       needed + 2 * kWantedSpareRegisters >= available) {
     const int pooled = available * (tiling.warpgroups + 1);
@@ -83,7 +85,7 @@ bool fit_registers(MatmulTiling& tiling, const MatmulProblem& problem) {
   const int spare = std::clamp(available - needed - kWantedSpareRegisters, 0, kMostLoadRegisters);
   tiling.strips_ahead = spare / std::max(strip_loads, 1);
   tiling.strips_gained = own_rows * tiling.lanes * problem.parts / std::max(strip_loads, 1);
-  return needed <= available;
+  return fits_at_launch && needed <= available;
 }
 
 bool fit(MatmulTiling& tiling, const MatmulProblem& problem) {
