@@ -11,6 +11,7 @@ import torch
 import torchvision
 import transformers
 from torch import nn
+from torch.export import ExportedProgram
 
 import castiron
 from architectures import (
@@ -22,7 +23,9 @@ from architectures import (
     on_text,
     on_text_pairs,
 )
-from support import Target
+from benchmarks.accuracy import Referee
+from castiron._export import export
+from support import Target, on_device
 from test_architectures import CASES as TOY_CASES
 
 GPUS = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_110", "sm_120"]
@@ -85,20 +88,38 @@ def test_seeded_on_the_cpu(cpu_target: Target, name: str) -> None:
     ONLY_SEEDED[name]().check(cpu_target)
 
 
+def exported(case: Case, device: str) -> ExportedProgram:
+    """Export takes longer than compiling does, so several builds share one."""
+    call = on_device(case.calls[0], device)
+    return export(case.model.to(device), call.args, call.kwargs, case.dynamic_shapes)
+
+
+def built(program: ExportedProgram, **options: Any) -> castiron.Module:
+    compiled = castiron.compile(program, strict=True, **options)
+    assert not [kernel for kernel in compiled.report().kernels if kernel.spill_bytes]
+    return compiled
+
+
+def check_tuned_and_portable(case: Case, device: str) -> None:
+    program = exported(case, device)
+    referee = Referee(case.model)
+    for portable in (False, True):
+        compiled = built(program, portable=portable)
+        for arguments in case.calls:
+            call = on_device(arguments, device)
+            referee.judge(compiled, call.args, call.kwargs)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 @pytest.mark.parametrize("name", SEEDED)
-def test_seeded_on_a_gpu(gpu_target: Target, name: str, dtype: torch.dtype) -> None:
-    SEEDED[name]().check(gpu_target, dtype)
+def test_seeded_on_a_gpu(name: str, dtype: torch.dtype) -> None:
+    check_tuned_and_portable(SEEDED[name]().cast(dtype), "cuda")
 
 
 @pytest.mark.parametrize("name", TOY_CASES)
 def test_builds_for_every_gpu(name: str) -> None:
     """At toy size, since a model's depth adds no kernels."""
-    case = TOY_CASES[name]().cast(torch.float16)
-    call = case.calls[0]
-    program = torch.export.export(case.model, call.args, call.kwargs, dynamic_shapes=case.dynamic_shapes)
+    program = exported(TOY_CASES[name]().cast(torch.float16), "cpu")
     for gpu in GPUS:
-        report = castiron.compile(program, strict=True, target=gpu).report()
-        assert report.architecture.startswith(gpu)
-        assert not [kernel for kernel in report.kernels if kernel.spill_bytes]
+        assert built(program, target=gpu).report().architecture.startswith(gpu)

@@ -69,7 +69,6 @@ LATENT_EXPERTS = {
     "q_lora_rank": 32,
     "kv_lora_rank": 32,
 }
-SMALL_CODEC = {"hidden_size": 16, "num_filters": 8, "upsampling_ratios": [4, 2]}
 
 SURVEY: dict[str, Callable[[], Case]] = {
     "roberta": lambda: toy_encoder("roberta"),
@@ -113,9 +112,8 @@ SURVEY: dict[str, Callable[[], Case]] = {
     "llama4": lambda: toy_decoder("llama4_text", num_local_experts=4, intermediate_size_mlp=96, **GROUPED),
     "deepseek-v3": lambda: toy_decoder("deepseek_v3", num_key_value_heads=4, **LATENT_EXPERTS),
     "convbert": lambda: toy_encoder("convbert", embedding_size=64),
-    "encodec": lambda: on_samples(configured("AutoModel", "encodec", **SMALL_CODEC).decoder, 16, 12),
     "beit": lambda: on_images(toy("AutoModel", "beit", image_size=64, use_relative_position_bias=True)),
-    "maxvit": lambda: timm_model("maxvit_pico_rw_256"),
+    "maxvit": lambda: timm_model("maxvit_pico_rw_256", img_size=64),
     "xcit": lambda: timm_model("xcit_nano_12_p16_224"),
     "r2plus1d": lambda: on_samples(models.video.r2plus1d_18(), 3, 4, 32, 32),
 }

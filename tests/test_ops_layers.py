@@ -50,21 +50,37 @@ def test_distances(default_target: Target) -> None:
 
 
 def test_narrow_matrix_products(default_target: Target) -> None:
-    def model(a: Tensor, b: Tensor, scale: Tensor) -> list[Tensor]:
-        a8, b8 = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn)
+    """None of these has a float64 form, so the reference is their definition."""
+
+    def narrowed(x: Tensor) -> tuple[Tensor, Tensor]:
+        return (x * 20).char(), x.to(torch.float8_e4m3fn)
+
+    def model(a: Tensor, b: Tensor, pieces: Tensor, squares: Tensor) -> list[Tensor]:
+        (a_int, a_float), (b_int, b_float) = narrowed(a), narrowed(b)
+        rows, columns = pieces[:1].T, pieces[1:]
+        by_piece, by_square = F.ScalingType.BlockWise1x128, F.ScalingType.BlockWise128x128
         return [
-            torch._int_mm((a * 20).char(), (b * 20).char().T),
-            torch._scaled_mm(a8, b8.T, scale[0], scale[1], out_dtype=torch.bfloat16),
+            torch._int_mm(a_int, b_int.T),
+            torch._scaled_mm(a_float, b_float.T, squares[0, 0], squares[0, 1], out_dtype=torch.bfloat16),
+            torch._scaled_mm(a_float, b_float.T, rows, columns, out_dtype=torch.bfloat16),
+            F.scaled_mm(a_float, b_float.T, pieces.T, by_piece, squares[:1].T, by_square),
         ]
 
-    arguments = randn(32, 64), randn(48, 64), torch.tensor([0.5, 3.0])
-    compiled = runnable(default_target, model, arguments)
-    arguments = tuple(each.to(default_target.device) for each in arguments)
-    # There is no float64 form of either op, so the reference is their definition.
-    a, b = (each.to(torch.float8_e4m3fn).double() for each in arguments[:2])
-    integers, scaled = compiled(*arguments)
-    assert torch.equal(integers, model(*arguments)[0])
-    torch.testing.assert_close(scaled, (a @ b.T * 1.5).bfloat16())
+    # Powers of two scale exactly.
+    scales = (2.0 ** torch.randint(-2, 3, shape) for shape in [(2, 128), (1, 4)])
+    arguments = [each.to(default_target.device) for each in (randn(128, 256), randn(128, 256), *scales)]
+    results = runnable(default_target, model, tuple(arguments))(*arguments)
+
+    (a_int, a), (b_int, b) = ([each.double() for each in narrowed(x)] for x in arguments[:2])
+    pieces, squares = arguments[2:]
+    blocks = a * pieces.T.repeat_interleave(128, 1), b * squares[0, :2].repeat_interleave(128)
+    expected = [
+        a @ b.T * squares[0, :2].prod(),
+        a @ b.T * pieces[0].outer(pieces[1]),
+        blocks[0] @ blocks[1].T,
+    ]
+    assert torch.equal(results[0], (a_int @ b_int.T).int())
+    torch.testing.assert_close(results[1:], [each.bfloat16() for each in expected], rtol=2**-7, atol=1e-3)
 
 
 def test_grouped_matrix_products(default_target: Target) -> None:

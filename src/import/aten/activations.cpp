@@ -57,21 +57,24 @@ Value prelu(const Call& call, bool along_channels) {
   return operands.result(where(is_positive(x), x, x * operands.values[1]));
 }
 
-/// In training each element draws its slope, and the slopes are the op's "noise". Otherwise all take the
-/// mean.
-Value rrelu(const Call& call, const Value& x) {
+/// rrelu's factor for each element. In training a negative one draws its own; otherwise all take the mean.
+Value rrelu_slopes(const Call& call, const Value& x) {
   const double lower = call.real("lower", 1.0 / 8);
   const double upper = call.real("upper", 1.0 / 3);
-  if (!call.flag("training")) {
-    return where(is_positive(x), x, x * ((lower + upper) / 2));
-  }
-  const Value drawn = lower + (upper - lower) * random_uniform(call, x.shape(), x.dtype());
-  const Value slope = where(is_positive(x), constant_like(x, 1), drawn);
-  if (call.has("noise")) {
-    const Tensor noise = call.tensor("noise");
-    noise.write(ir::convert(call.sizes().conform(slope, noise.shape()), noise.dtype()));
-  }
-  return x * slope;
+  const Value slope = call.flag("training")
+                          ? lower + (upper - lower) * random_uniform(call, x.shape(), x.dtype())
+                          : constant_like(x, (lower + upper) / 2);
+  return where(is_positive(x), constant_like(x, 1), slope);
+}
+
+/// The result, and what "noise" holds afterwards: in training, the slopes.
+std::vector<Value> rrelu_with_noise(const Call& call) {
+  const Promoted operands = call.promote({"self"}, Promotion::Float);
+  const Value slopes = rrelu_slopes(call, operands.values[0]);
+  const Value noise = call.value("noise");
+  return {operands.result(operands.values[0] * slopes),
+          call.flag("training") ? ir::convert(call.sizes().conform(slopes, noise.shape()), noise.dtype())
+                                : noise};
 }
 
 Value softshrink(const Call& call, const Value& x) {
@@ -105,7 +108,15 @@ void define_activations(Operators& ops) {
   ops.unary({"leaky_relu"}, Float, [](const Call& call, const Value& x) {
     return where(is_positive(x), x, x * call.scalar("negative_slope", x.dtype(), 0.01));
   });
-  ops.unary({"rrelu", "rrelu_with_noise"}, Float, rrelu);
+  ops.unary({"rrelu"}, Float, [](const Call& call, const Value& x) { return x * rrelu_slopes(call, x); });
+  ops.define({"rrelu_with_noise_functional"}, rrelu_with_noise);
+  ops.define({"rrelu_with_noise"}, [](const Call& call) {
+    const std::vector<Value> results = rrelu_with_noise(call);
+    if (call.flag("training")) {
+      call.tensor("noise").write(results[1]);
+    }
+    return results[0];
+  });
   ops.define({"prelu"}, [](const Call& call) { return prelu(call, /*along_channels=*/true); });
   ops.define({"_prelu_kernel"}, [](const Call& call) { return prelu(call, /*along_channels=*/false); });
   ops.unary({"softshrink"}, Float, softshrink);

@@ -175,45 +175,6 @@ Value matrix_power(const Call& call) {
   return result;
 }
 
-Value integer_matmul(const Call& call) {
-  return matmul(ir::cast(call.value("self"), DType::Int32), ir::cast(call.value("mat2"), DType::Int32),
-                DType::Int32, call.sizes());
-}
-
-/// A float8 product with one scale for each operand, or one for each of its rows or columns.
-Value scaled_matmul(const Call& call) {
-  Sizes& sizes = call.sizes();
-  const Value a = call.value("self");
-  const Value b = call.value("mat2");
-  require_rank("each operand", std::min(a.rank(), b.rank()), 2);
-  if (call.has("scale_result")) {
-    fail("Castiron does not support 'scale_result', whose meaning differs between PyTorch's devices");
-  }
-  const auto scale = [&](std::string_view name, const Shape& each) {
-    const Value given = call.value(name);
-    const int64_t count = sizes.example(element_count(given.shape()));
-    if (given.dtype() != DType::Float32 || (count != 1 && count != sizes.example(element_count(each)))) {
-      fail("Castiron supports float32 scales for a whole operand or for each row or column, but no blocks");
-    }
-    const Shape shape = count == 1 ? Shape{} : each;
-    sizes.require_equal(element_count(given.shape()), element_count(shape));
-    return ir::reshape(given, shape);
-  };
-  // bfloat16 holds every float8 value, and so every product is exact.
-  const Value product =
-      matmul(ir::cast(a, DType::BFloat16), ir::cast(b, DType::BFloat16), DType::Float32, sizes);
-  Value result = product * scale("scale_a", {a.size(0), 1}) * scale("scale_b", {b.size(1)});
-  if (call.has("bias")) {
-    result = result + sizes.align(ir::convert(call.value("bias"), DType::Float32), result.shape());
-  }
-  const DType dtype = call.dtype("out_dtype").value_or(a.dtype());
-  if (is_float8(dtype) && call.record_of("self").device != "cpu") {
-    const double largest = dtype == DType::Float8E4M3 ? 448 : 57344;
-    result = clamp(result, -largest, largest);  // cuBLAS saturates, where the CPU's cast overflows.
-  }
-  return ir::convert(result, dtype);
-}
-
 }  // namespace
 
 Value project(const Value& x, const Value& weight, const Value& bias, DType dtype, Sizes& sizes) {
@@ -261,9 +222,7 @@ void define_matmuls(Operators& ops) {
   ops.define({"linalg_multi_dot"}, chain_of("tensors"));
   ops.define({"chain_matmul"}, chain_of("matrices"));
   ops.define({"matrix_power", "linalg_matrix_power"}, matrix_power);
-  ops.define({"_int_mm"}, integer_matmul);
-  ops.define({"_scaled_mm"}, scaled_matmul);
-  ops.allow_float8({"_scaled_mm"});
+  define_narrow_matmuls(ops);
 }
 
 }  // namespace castiron::aten

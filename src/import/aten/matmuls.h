@@ -1,9 +1,11 @@
 // The matrix products that other families of ops build on.
 #pragma once
 
-#include "import/call.h"
+#include "import/operators.h"
 
 namespace castiron::aten {
+
+void define_narrow_matmuls(Operators& ops);
 
 /// torch.matmul, giving `dtype`. A 1-d operand is a row on the left and a column on the right.
 Value matmul(const Value& a, const Value& b, DType dtype, Sizes& sizes);
