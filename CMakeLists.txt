@@ -82,7 +82,7 @@ target_sources(castiron_compiler PRIVATE embedded_files.cpp)
 # The fronts.
 add_executable(castiron_cli)
 castiron_sources(castiron_cli src/cli)
-target_link_libraries(castiron_cli PRIVATE castiron_compiler CLI11::CLI11)
+target_link_libraries(castiron_cli PRIVATE castiron_compiler CLI11::CLI11 nvidia::headers)
 set_target_properties(
   castiron_cli PROPERTIES
   OUTPUT_NAME castiron

@@ -181,6 +181,24 @@ def test_inspect_and_bench(target: Target) -> None:
     assert re.search(r"median \d+\.\d+ ms", printed)
 
 
+def test_a_trace_has_each_step_and_its_floor(target: Target) -> None:
+    model = torch.nn.Sequential(torch.nn.Linear(256, 512), torch.nn.LayerNorm(512), torch.nn.Linear(512, 256))
+    compiled = runnable(target, model, torch.randn(64, 256))
+    compiled.save("model.iron")
+    printed = succeed("castiron bench model.iron --calls 2 --trace trace.json --bandwidth 1 --teraflops 1000")
+
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    assert [event["args"]["nodes"] for event in events] == [
+        step.label for step in compiled.report().plans[0].steps
+    ]
+    assert all(event["dur"] > 0 and event["name"] in printed for event in events)
+    assert [event["ts"] for event in events] == sorted(event["ts"] for event in events)
+    assert sum(event["args"]["operations"] for event in events) == 2 * 2 * 64 * 256 * 512
+    norm = next(event["args"] for event in events if "reduction" in event["name"])
+    assert norm["floor_us"] == pytest.approx(2 * 64 * 512 * 4 / 1000, rel=0.05)
+    refuse("castiron bench model.iron --calls 1 --trace missing/trace.json", "missing")
+
+
 def test_cpp_example_gives_the_same_bits_as_python(cpu_target: Target) -> None:
     model = torch.nn.Sequential(torch.nn.Linear(3, 16), torch.nn.GELU(), torch.nn.LayerNorm(16))
     x = torch.arange(6.0).view(2, 3)  # what the example feeds it

@@ -9,8 +9,11 @@
 
 #include "cli/commands.h"
 #include "cli/inputs.h"
+#include "cli/trace.h"
+#include "runtime/atomic_file.h"
 #include "runtime/device.h"
 #include "runtime/engine.h"
+#include "runtime/engine_file.h"
 
 namespace castiron::cli {
 namespace {
@@ -23,10 +26,33 @@ double milliseconds_of(const std::function<void()>& work) {
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
 }
 
+Engine load_watched(const CallArguments& arguments, Timeline& timeline) {
+  const EngineFile file(arguments.engine);
+  return make_engine(
+      file.program(), [&](const std::string& name) { return file.weight(name); },
+      {.device = arguments.device},
+      [&](auto code) { return timeline.watch(std::move(code), file.program().target); });
+}
+
+void write_trace(std::span<const TimedStep> steps, const Program& program, const BenchArguments& bench,
+                 AtomicFile& file) {
+  const Roofline roofline = roofline_for(program.target, {bench.gigabytes_per_second, bench.teraflops});
+  file.write(trace_json(steps, program, roofline));
+  file.commit();
+  fmt::print("\n{}", trace_table(steps, program, roofline));
+}
+
 }  // namespace
 
-void bench_command(const CallArguments& arguments, int calls) {
-  const Engine engine = Engine::load(arguments.engine, {.device = arguments.device});
+void bench_command(const CallArguments& arguments, const BenchArguments& bench) {
+  const int calls = bench.calls;
+  std::optional<AtomicFile> trace;
+  if (!bench.trace.empty()) {
+    trace.emplace(bench.trace);
+  }
+  Timeline timeline;
+  const Engine engine = bench.trace.empty() ? Engine::load(arguments.engine, {.device = arguments.device})
+                                            : load_watched(arguments, timeline);
   const DLDevice device = engine.device();
   const Program& program = program_of(engine);
   const std::vector<Tensor> inputs =
@@ -64,6 +90,9 @@ void bench_command(const CallArguments& arguments, int calls) {
              times.back());
   if (device.device_type != kDLCPU) {
     fmt::print("back to back {:.4f} ms\n", milliseconds_of([&] { call_and_wait(calls); }) / calls);
+  }
+  if (trace) {
+    write_trace(timeline.record(engine, [&] { call_and_wait(1); }), program, bench, *trace);
   }
 }
 

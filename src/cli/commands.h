@@ -24,9 +24,17 @@ struct CallArguments {
   int device = 0;
 };
 
+struct BenchArguments {
+  int calls = 100;
+  std::filesystem::path trace;  ///< Empty for none.
+  // The device's limits, for the trace. Zero means those that Castiron knows, if any.
+  double gigabytes_per_second = 0;
+  double teraflops = 0;
+};
+
 void compile_command(const CompileArguments& arguments);
 void run_command(const CallArguments& arguments, const std::filesystem::path& output);
-void bench_command(const CallArguments& arguments, int calls);
+void bench_command(const CallArguments& arguments, const BenchArguments& bench);
 void inspect_command(const std::filesystem::path& engine, bool as_json);
 
 }  // namespace castiron::cli

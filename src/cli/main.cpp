@@ -44,13 +44,20 @@ int run_command_line(int argc, char** argv) {
   run->add_option("-o,--output", output, "The .safetensors file to write")->required();
   run->callback([&] { run_command(call, output); });
 
-  int calls = 100;
+  BenchArguments timing;
   CLI::App* bench = app.add_subcommand("bench", "Time an engine, on seeded inputs if none are given");
   add_call_options(*bench, call);
-  bench->add_option("--calls", calls, "How many calls to time")
+  bench->add_option("--calls", timing.calls, "How many calls to time")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
-  bench->callback([&] { bench_command(call, calls); });
+  CLI::Option* trace = bench->add_option("--trace", timing.trace, "Write one call's timeline, for Perfetto");
+  bench->add_option("--bandwidth", timing.gigabytes_per_second, "The device's GB/s, for the trace's floors")
+      ->check(CLI::PositiveNumber)
+      ->needs(trace);
+  bench->add_option("--teraflops", timing.teraflops, "The device's TFLOP/s, for the trace's floors")
+      ->check(CLI::PositiveNumber)
+      ->needs(trace);
+  bench->callback([&] { bench_command(call, timing); });
 
   bool as_json = false;
   CLI::App* inspect = app.add_subcommand("inspect", "Describe an engine, without running any of its code");

@@ -9,6 +9,7 @@
 #include "base/switches.h"
 #include "compiler/size_classes.h"
 #include "compiler/stages.h"
+#include "compiler/step_cost.h"
 #include "cpu/compiler/cpu_generator.h"
 #include "cuda/compiler/cuda_generator.h"
 #include "import/import.h"
@@ -72,6 +73,8 @@ class Planner {
       } else {
         plan.steps.push_back({label_of(group), kernel_step(group, scheduled)});
       }
+      plan.steps.back().bytes = bytes_moved(group);
+      plan.steps.back().operations = operations_done(group);
     }
     return plan;
   }

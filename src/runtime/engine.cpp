@@ -36,12 +36,16 @@ std::vector<std::string> names_of(const std::vector<Spec>& specs) {
 
 }  // namespace
 
-Engine make_engine(Program program, const WeightSource& weights, const EngineOptions& options) {
+Engine make_engine(Program program, const WeightSource& weights, const EngineOptions& options,
+                   const CodeWrapper& wrap_code) {
   auto engine = std::make_shared<EngineState>();
   engine->program = std::move(program);
   engine->device =
       engine->program.target.device == Target::Device::Cpu ? kHost : DLDevice{kDLCUDA, options.device};
   engine->code = load_code(engine->program, options.device);
+  if (wrap_code) {
+    engine->code = wrap_code(std::move(engine->code));
+  }
   engine->allocator = options.allocator ? options.allocator : default_allocator(engine->device);
   engine->host_functions = find_host_functions(engine->program);
   engine->draw_seed = options.draw_seed;

@@ -3,14 +3,19 @@
 
 #include <castiron/engine.h>
 
+#include "runtime/backend.h"
 #include "runtime/program.h"
 #include "runtime/tensors.h"
 
 namespace castiron {
 
+/// Puts something of its own between an engine and its code.
+using CodeWrapper = std::function<std::unique_ptr<LoadedCode>(std::unique_ptr<LoadedCode>)>;
+
 /// Loads the program's code, copies its weights in and prepares them. They are ready for any stream on
 /// return.
-Engine make_engine(Program program, const WeightSource& weights, const EngineOptions& options = {});
+Engine make_engine(Program program, const WeightSource& weights, const EngineOptions& options = {},
+                   const CodeWrapper& wrap_code = {});
 
 const Program& program_of(const Engine& engine);
 

@@ -91,6 +91,9 @@ struct MatmulStep {
 struct Step {
   std::string label;  ///< The exported nodes that it computes. This is the user's text.
   std::variant<KernelStep, MatmulStep> action;
+  // The least that it must move and compute. Only for reports.
+  Expr bytes = 0;
+  Expr operations = 0;
 };
 
 /// Steps that run in order.

@@ -88,7 +88,8 @@ inline auto fields(const MatmulStep& /*record*/) {
 }
 
 inline auto fields(const Step& /*record*/) {
-  return std::tuple{Field{"label", &Step::label}, Field{"action", &Step::action}};
+  return std::tuple{Field{"label", &Step::label}, Field{"action", &Step::action},
+                    Field{"bytes", &Step::bytes}, Field{"operations", &Step::operations}};
 }
 
 inline auto fields(const Plan& /*record*/) {
