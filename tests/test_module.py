@@ -85,6 +85,19 @@ def test_dynamic_model_that_relies_on_fused_attentions_strides(cpu_target: Targe
     check(cpu_target, model, torch.randn(2, 24, 32), torch.randn(2, 37, 32), dynamic_shapes=sizes)
 
 
+def test_unused_results_may_have_any_dtype() -> None:
+    """This op also returns its random state, as uint64. Meta tensors let it be traced without a GPU."""
+
+    def attend(q: Tensor) -> Any:
+        return torch.ops.aten._scaled_dot_product_flash_attention(q, q, q)
+
+    q = torch.empty(1, 2, 16, 64, dtype=torch.float16, device="meta")
+    compiled = castiron.compile(as_module(lambda q: attend(q)[0]), (q,), strict=True, target="sm_90")
+    assert "attention" in [step.kind for step in compiled.report().plans[0].steps]
+    with pytest.raises(castiron.Error, match="uint64"):
+        castiron.compile(as_module(lambda q: attend(q)[6]), (q,), strict=True, target="sm_90")
+
+
 def test_inputs_with_any_strides_and_alignment(target: Target) -> None:
     ids, extra = encoder_inputs()
     transposed = (ids.T.contiguous().T, extra.mT.contiguous().mT)
