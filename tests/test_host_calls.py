@@ -130,6 +130,11 @@ def test_a_custom_op_may_write_its_arguments(target: Target) -> None:
     for _ in range(3):
         assert_matches(target, compiled, model, (randn(3), randn(2)))
 
+    functional = torch.export.export(
+        model, on_device((randn(3), randn(2)), target.device).args
+    ).run_decompositions()
+    assert_matches(target, castiron.compile(functional), model, (randn(3), randn(2)))
+
 
 @pytest.mark.filterwarnings("ignore::castiron.FallbackWarning")
 def test_a_custom_op_may_choose_its_sizes(target: Target) -> None:

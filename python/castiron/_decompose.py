@@ -19,12 +19,19 @@ from torch import fx
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._guards import detect_fake_mode
+from torch._higher_order_ops.auto_functionalize import auto_functionalized_dense, auto_functionalized_v2_dense
 from torch._ops import OpOverload
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 
 from castiron import _native
+
+# A functional program wraps each custom op that writes. These call the op itself, on copies.
+_WRAPPERS: dict[object, Callable[..., Any]] = {
+    torch.ops.higher_order.auto_functionalized: auto_functionalized_dense,
+    torch.ops.higher_order.auto_functionalized_v2: auto_functionalized_v2_dense,
+}
 
 
 def operators_in(module: fx.GraphModule) -> set[OpOverload]:
@@ -35,14 +42,14 @@ def decompose_unknown(module: fx.GraphModule, keep: Container[OpOverload]) -> fx
     """A copy of `module` in which each unknown ATen op outside `keep` is spelt out, where possible."""
 
     def wanted(target: object) -> bool:
-        return (
+        return target in _WRAPPERS or (
             isinstance(target, OpOverload)
             and target.namespace == "aten"
             and target not in keep
             and not _is_known(target)
         )
 
-    if not any(wanted(target) for target in operators_in(module)):
+    if not any(wanted(node.target) for node in _calls_in(module)):
         return module
     result = fx.GraphModule(module, copy.deepcopy(module.graph))
     result.meta = module.meta
@@ -87,7 +94,7 @@ def _trace_decomposition(node: fx.Node) -> fx.Graph | None:
         args, kwargs = fx.map_arg(
             (node.args, node.kwargs), dict(zip(inputs, values, strict=True)).__getitem__
         )
-        return node.target(*args, **kwargs)  # type: ignore[operator]
+        return _WRAPPERS.get(node.target, cast(Any, node.target))(*args, **kwargs)
 
     try:
         with torch.no_grad(), mode, enable_python_dispatcher(), _refusing_new_guards(mode.shape_env):
@@ -95,7 +102,7 @@ def _trace_decomposition(node: fx.Node) -> fx.Graph | None:
     except Exception:  # decompositions refuse arguments with any exception; the op is then run whole
         return None
     graph.eliminate_dead_code()
-    usable = all(
+    usable = node.target in _WRAPPERS or all(
         each.op != "get_attr" and (not isinstance(each.target, OpOverload) or _is_known(each.target))
         for each in graph.nodes
     )
