@@ -2,7 +2,6 @@
 #include "import/aten/control_flow.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/error.h"
 #include "import/aten/data_dependent.h"
@@ -146,62 +145,39 @@ Expr truth_of(const Call& call, const Objects& predicate) {
   return integer ? 1 - is_equal(*integer, 0) : read_truth(call, contents_of(predicate[0]));
 }
 
-/// Lowers the subgraph at `position` on copies of the tensors in `inputs`, which it leaves there.
-Objects lower_on_copies(const Call& call, size_t position, Objects& inputs) {
+/// Lowers the subgraph that is the node's argument at `position`.
+Objects lower_part(const Call& call, size_t position, Objects inputs) {
+  std::vector<Tensor> copies;
   for (Object& input : inputs) {
     if (std::holds_alternative<Tensor>(input)) {
-      input = Tensor(contents_of(input));
+      input = copies.emplace_back(contents_of(input));
     }
   }
-  return lower_subgraph(call.scope().nested(subgraph_at(call, position)), inputs, call.sizes());
-}
-
-bool was_written(const Object& object) {
-  const auto* tensor = std::get_if<Tensor>(&object);
-  return tensor != nullptr && tensor->storage_was_written();
-}
-
-Objects lower_loop_part(const Call& call, size_t position, Objects inputs) {
-  Objects results = lower_on_copies(call, position, inputs);
-  if (std::ranges::any_of(inputs, was_written)) {
-    fail("Castiron does not support a loop that writes to its inputs in place. Carry a new tensor instead.");
+  Objects results = lower_subgraph(call.scope().nested(subgraph_at(call, position)), inputs, call.sizes());
+  if (std::ranges::any_of(copies, &Tensor::storage_was_written)) {
+    fail(
+        "Castiron does not support a branch or loop that writes to its inputs. Return a new tensor instead.");
   }
   return results;
 }
 
-/// cond(predicate, if_true, if_false, operands). An operand that either branch writes is a further result.
+/// cond(predicate, if_true, if_false, operands).
 Objects cond(const Call& call) {
   Recorder& recorder = call.sizes().recorder();
   const Objects operands = argument_at(call, 3);
   compute_now(call, values_of(operands));
   script::Branch branch{.condition = truth_of(call, argument_at(call, 0))};
 
-  const std::array blocks{&branch.if_true, &branch.if_false};
-  std::array<Objects, 2> inputs{operands, operands};
-  std::array<Objects, 2> results;
-  for (size_t side = 0; side < 2; ++side) {
-    recorder.record_into(*blocks[side],
-                         [&] { results[side] = lower_on_copies(call, 1 + side, inputs[side]); });
-  }
-  std::vector<Tensor> written;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    if (was_written(inputs[0][i]) || was_written(inputs[1][i])) {
-      written.push_back(std::get<Tensor>(operands[i]));
-      results[0].push_back(inputs[0][i]);
-      results[1].push_back(inputs[1][i]);
-    }
-  }
-
-  const Slots slots(call.sizes(), results[0], results[1]);
-  for (size_t side = 0; side < 2; ++side) {
-    recorder.record_into(*blocks[side], [&] { slots.assign(results[side]); });
-  }
+  Objects if_true;
+  Objects if_false;
+  recorder.record_into(branch.if_true, [&] { if_true = lower_part(call, 1, operands); });
+  recorder.record_into(branch.if_false, [&] { if_false = lower_part(call, 2, operands); });
+  // Only with both branches' results is it known which sizes differ.
+  const Slots merged(call.sizes(), if_true, if_false);
+  recorder.record_into(branch.if_true, [&] { merged.assign(if_true); });
+  recorder.record_into(branch.if_false, [&] { merged.assign(if_false); });
   recorder.add(std::move(branch));
-  Objects merged = slots.contents();
-  for (; !written.empty(); written.pop_back(), merged.pop_back()) {
-    written.back().write(contents_of(merged.back()));
-  }
-  return merged;
+  return merged.contents();
 }
 
 /// while_loop(condition, body, carried, invariants).
@@ -215,8 +191,8 @@ Objects while_loop(const Call& call) {
 
   const Objects inputs = joined(carried.contents(), invariants);
   script::Loop loop;
-  recorder.record_into(loop.test, [&] { loop.condition = truth_of(call, lower_loop_part(call, 0, inputs)); });
-  recorder.record_into(loop.body, [&] { carried.assign(lower_loop_part(call, 1, inputs)); });
+  recorder.record_into(loop.test, [&] { loop.condition = truth_of(call, lower_part(call, 0, inputs)); });
+  recorder.record_into(loop.body, [&] { carried.assign(lower_part(call, 1, inputs)); });
   recorder.add(std::move(loop));
   return carried.contents();
 }
@@ -228,7 +204,7 @@ std::vector<Value> scan(const Call& call, const Objects& carried, size_t sequenc
   const LoopValues final =
       loop_over_slices(call, initial, values_of(invariants), [&](const LoopValues& given) {
         const Objects inputs = joined(tensors_of(joined(given.carried, given.slices)), invariants);
-        const std::vector<Value> results = values_of(lower_loop_part(call, 0, inputs));
+        const std::vector<Value> results = values_of(lower_part(call, 0, inputs));
         const auto first_slice = results.begin() + std::min(std::ssize(carried), std::ssize(results));
         return LoopValues{{results.begin(), first_slice}, {first_slice, results.end()}};
       });
