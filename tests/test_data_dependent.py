@@ -13,7 +13,7 @@ from torch import Tensor, nn, randn
 from torch.export import Dim
 
 import castiron
-from support import Target, assert_same_bits, check, runnable
+from support import Target, as_module, assert_same_bits, check, runnable
 
 DYNAMIC = Dim.DYNAMIC
 
@@ -27,6 +27,7 @@ def test_masks_select_any_number_of_elements(target: Target) -> None:
             x[rows],
             x.T[:, rows],
             x.masked_select(rows[:, None]),
+            x[0].masked_select(x > 0),
             positive.sum() + positive.shape[0],
             torch.cat([positive, x[0], positive * 2]),
             F.pad(x[rows], (0, 0, 1, 1)),
@@ -56,10 +57,21 @@ def test_unique(target: Target) -> None:
             x.unique_consecutive(return_inverse=True, return_counts=True),
             x.unique_consecutive(dim=0, return_counts=True),
             x[x > 1].float().unique(),
+            x.half().unique(return_counts=True)[1] * 2,
         )
 
     calls = [torch.randint(-1, 3, (rows, 2)) for rows in (9, 1, 200)]
     check(target, forward, *calls, torch.zeros(5, 2, dtype=torch.int64), dynamic_shapes=({0: Dim("rows")},))
+
+
+def test_unique_in_a_program_that_the_user_exported(cpu_target: Target) -> None:
+    def forward(x: Tensor) -> Any:
+        return x.unique(return_inverse=True, return_counts=True)
+
+    x = torch.tensor([2.5, -1, 2.5, 0])
+    assert_same_bits(
+        castiron.compile(torch.export.export(as_module(forward), (x,)), strict=True)(x), forward(x)
+    )
 
 
 def test_counts_and_repeats(target: Target) -> None:
@@ -70,6 +82,7 @@ def test_counts_and_repeats(target: Target) -> None:
             torch.repeat_interleave(counts),
             counts.bincount(),
             counts.bincount(minlength=3),
+            counts.int().bincount(x[:, 0]) * 2,
             counts[counts > 0].bincount(),
         )
 
@@ -92,6 +105,14 @@ def test_items(target: Target) -> None:
 
     x = torch.arange(15.0).view(5, 3) / 4 - 1
     check(target, forward, *[(x * (1 - n), torch.tensor(n), torch.tensor(n > 2)) for n in (2, 0, 5)])
+
+
+def test_an_item_may_be_a_negative_index(target: Target) -> None:
+    def forward(x: Tensor, index: Tensor) -> Any:
+        i = index.item()
+        return x[i], x[:i], x[i:]
+
+    check(target, forward, *[(randn(6, 2), torch.tensor(index)) for index in (1, -2, 0)])
 
 
 def test_a_float_item_does_not_wait_for_the_device(target: Target) -> None:

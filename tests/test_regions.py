@@ -37,3 +37,9 @@ class Mixed(nn.Module):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast(target: Target, dtype: torch.dtype) -> None:
     check(target, Mixed(dtype), torch.randn(2, 8, 32))
+
+
+def test_autocast_around_the_export(target: Target) -> None:
+    model = nn.Sequential(nn.Linear(32, 64), nn.GELU(), nn.LayerNorm(64), nn.Linear(64, 32))
+    with torch.autocast(target.device, dtype=torch.bfloat16, cache_enabled=False):
+        check(target, model, torch.randn(16, 32))

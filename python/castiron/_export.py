@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
 from castiron._call_structure import name_return_types
+from castiron._fake_corrections import corrected_fakes
 from castiron._native import Error
 from castiron._recurrent import traced_by_shape
 from castiron._serializer import make_serializer
@@ -23,7 +24,7 @@ def export(
     model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None, dynamic_shapes: Any
 ) -> ExportedProgram:
     def trace() -> ExportedProgram:
-        with torch.no_grad(), traced_by_shape():
+        with torch.no_grad(), traced_by_shape(), corrected_fakes():
             return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
 
     if dynamic_shapes is not None:
@@ -58,7 +59,7 @@ def graph_json(program: ExportedProgram, module: fx.GraphModule | None = None) -
             torch_version=torch.__version__,
             guards_code=program._guards_code,
         )
-    except (serialize.SerializeError, NotImplementedError) as error:
+    except (serialize.SerializeError, NotImplementedError, KeyError) as error:  # a dtype without a code
         raise Error(f"PyTorch cannot serialise the exported program: {error}") from error
     return serialize._to_json_bytes(serialized).decode()
 

@@ -16,7 +16,12 @@ using exported::Reference;
 constexpr std::string_view kAtenPrefix = "torch.ops.aten.";
 
 /// Whether autocast narrows all of an op's operands. Others, such as batch norm, take float32 beside halves.
-bool runs_in_half(std::string_view op) {
+bool runs_in_half(const exported::Node& node) {
+  if (!node.target.starts_with(kAtenPrefix)) {
+    return false;
+  }
+  const std::string_view name = std::string_view(node.target).substr(kAtenPrefix.size());
+  const std::string_view op = name.substr(0, name.find('.'));
   static const std::set<std::string_view> kOps{"_native_multi_head_attention",
                                                "_scaled_dot_product_flash_attention",
                                                "addbmm",
@@ -63,6 +68,22 @@ bool is_eligible(DType dtype) {
 
 }  // namespace
 
+bool shows_autocast(const exported::Graph& graph) {
+  const auto dtype_of = [&](const Argument& argument) {
+    const auto* reference = argument.as<Reference>();
+    const auto record = reference != nullptr ? graph.tensors.find(reference->name) : graph.tensors.end();
+    return record != graph.tensors.end() ? record->second.dtype : DType::Bool;
+  };
+  // A mask may be float32 beside halves anyway.
+  const auto is_wide = [&](const exported::NamedArgument& input) {
+    return dtype_of(input.argument) == DType::Float32 && !input.name.ends_with("mask");
+  };
+  return std::ranges::any_of(graph.nodes, [&](const exported::Node& node) {
+    return runs_in_half(node) && !node.outputs.empty() && is_half(dtype_of(node.outputs.front())) &&
+           std::ranges::any_of(node.inputs, is_wide);
+  });
+}
+
 std::optional<Scope> autocast_arguments(const exported::Node& node, const Scope& scope) {
   const auto* result = node.outputs.empty() ? nullptr : node.outputs.front().as<Reference>();
   const auto names_a_dtype = [](const exported::NamedArgument& input) {
@@ -86,10 +107,8 @@ std::optional<Scope> autocast_arguments(const exported::Node& node, const Scope&
   }
 
   const DType dtype = scope.graph->tensor(result->name).dtype;
-  const std::string_view name = std::string_view(node.target).substr(kAtenPrefix.size());
   const bool explains_itself = std::ranges::count(operands, dtype, &Tensor::dtype) > 0;
-  if (!is_eligible(dtype) ||
-      (is_half(dtype) && explains_itself && !runs_in_half(name.substr(0, name.find('.'))))) {
+  if (!is_eligible(dtype) || (is_half(dtype) && explains_itself && !runs_in_half(node))) {
     return std::nullopt;
   }
   for (Tensor* operand : operands) {

@@ -53,7 +53,8 @@ void collect_unknown(const exported::Graph& graph, const HostOperators& host,
   }
 }
 
-void check_against_record(const Tensor& tensor, const exported::TensorRecord& record, const Sizes& sizes) {
+void check_against_record(const Tensor& tensor, const exported::TensorRecord& record, DType dtype,
+                          const Sizes& sizes) {
   Shape computed;
   for (const Expr& size : tensor.shape()) {
     computed.emplace_back(sizes.depends_on_data(size) ? 0 : sizes.example(size));
@@ -65,11 +66,10 @@ void check_against_record(const Tensor& tensor, const exported::TensorRecord& re
         axis < computed.size() && (!size.example || sizes.depends_on_data(tensor.shape()[axis]));
     recorded.push_back(has_no_example ? computed[axis] : size.example.value_or(0));
   }
-  if (tensor.dtype() != record.dtype || computed != recorded) {
+  if (tensor.dtype() != dtype || computed != recorded) {
     fail(
-        "by PyTorch's rules its result is {}{}, but the export recorded {}{}. Castiron assumes that the "
-        "default dtype is float32 and that autocast is only turned on inside forward; if both hold, please "
-        "report this.",
+        "by PyTorch's rules its result is {}{}, but the export recorded {}{}. If the default dtype was "
+        "float32, please report this.",
         name_of(tensor.dtype()), to_string(computed), name_of(record.dtype), to_string(recorded));
   }
 }
@@ -94,6 +94,13 @@ Tensor with_recorded_constants(const Tensor& tensor, const exported::TensorRecor
        .write_back = [=](const Value& base, const Value& update) { return resized(update, base.shape()); }});
 }
 
+/// PyTorch records some results of these ops with the dtype of their input.
+bool has_unreliable_dtypes(const Node& node) {
+  const std::string_view name = display_name(node);
+  return name.starts_with("aten.unique") || name.starts_with("aten._unique") ||
+         name.starts_with("aten.bincount");
+}
+
 void check_results(const Node& node, const Results& results, const Scope& scope, const Sizes& sizes) {
   const auto is_named = [](const exported::Argument& output) { return output.as<Reference>() != nullptr; };
   if (results.objects.size() != node.outputs.size() && std::ranges::any_of(node.outputs, is_named)) {
@@ -109,7 +116,9 @@ void check_results(const Node& node, const Results& results, const Scope& scope,
       fail("its result '{}' is not of the kind that the export recorded", output->name);
     }
     if (tensor != nullptr) {
-      check_against_record(*tensor, scope.graph->tensor(output->name), sizes);
+      const exported::TensorRecord& record = scope.graph->tensor(output->name);
+      check_against_record(*tensor, record, has_unreliable_dtypes(node) ? tensor->dtype() : record.dtype,
+                           sizes);
     }
   }
 }
@@ -182,6 +191,7 @@ void check_operators_are_known(const Scope& scope) {
 }
 
 void lower_nodes(Scope& scope, Sizes& sizes) {
+  scope.in_autocast = scope.in_autocast || shows_autocast(*scope.graph);
   for (const Node& node : scope.graph->nodes) {
     try {
       lower_node(node, scope, sizes);

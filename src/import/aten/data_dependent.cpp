@@ -20,10 +20,6 @@ Value only_element(const Call& call, const Value& x) {
   return ir::reshape(call.sizes().conform(x, Shape(x.rank(), 1)), {});
 }
 
-Value all_true(const Value& mask) {
-  return ir::reshape(ir::reduce(ReduceOp::Minimum, flattened(mask), {0}), {});
-}
-
 /// The coordinates within `shape` of row-major positions.
 std::vector<Value> unravel(Value positions, const Shape& shape) {
   std::vector<Value> coordinates(shape.size());
@@ -108,34 +104,6 @@ Value bincount(const Call& call) {
   const Value totals =
       ir::scatter(ir::constant(0.0, weights.dtype(), {count + 1}), 0, bins, weights, ReduceOp::Sum);
   return ir::slice(totals, 0, 0, count);
-}
-
-std::vector<Object> tensors_equal(const Call& call) {
-  const Shape shape = call.tensor("self").shape();
-  const Shape other = call.tensor("other").shape();
-  Expr same_shape = shape.size() == other.size() ? 1 : 0;
-  for (size_t axis = 0; same_shape != 0 && axis < shape.size(); ++axis) {
-    same_shape = min(same_shape, is_equal(shape[axis], other[axis]));
-  }
-  if (same_shape == 0) {
-    return {Condition{0}};
-  }
-  call.sizes().conform(call.value("other"), shape);
-  const Promoted operands = call.promote({"self", "other"}, Promotion::Exact);
-  return read_number(call, all_true(equal(operands.values[0], operands.values[1])));
-}
-
-std::vector<Object> allclose(const Call& call) {
-  const Promoted operands = call.promote({"self", "other"}, Promotion::Float);
-  const Value& a = operands.values[0];
-  const Value& b = operands.values[1];
-  const Value error = abs(a - b);
-  const Value allowed = call.real("atol", 1e-8) + abs(b * call.real("rtol", 1e-5));
-  Value close = equal(a, b) | (less(error, constant_like(a, kInfinity)) & less_equal(error, allowed));
-  if (call.flag("equal_nan")) {
-    close = close | (is_nan(a) & is_nan(b));
-  }
-  return read_number(call, all_true(close));
 }
 
 }  // namespace
@@ -234,8 +202,6 @@ std::vector<Value> nonzero_coordinates(const Call& call, const Value& mask) {
 void define_data_dependent(Operators& ops) {
   ops.define({"item", "_local_scalar_dense", "is_nonzero"},
              [](const Call& call) { return read_number(call, call.value("self")); });
-  ops.define({"equal"}, tensors_equal);
-  ops.define({"allclose"}, allclose);
   ops.define({"_assert_async", "_assert_async.msg"}, [](const Call& call) {
     call.sizes().require(read_truth(call, call.value("self")),
                          call.text("assert_msg", "a tensor must be true"));

@@ -182,12 +182,45 @@ std::vector<Object> size_result(const Call& call, const Expr& size) {
   return number_result(call, recorded_result(call, {size}).value_or(size));
 }
 
-/// Values have no strides, so the answer is the one for the exported layout.
+bool mentions(const exported::Argument& argument, const std::string& name) {
+  if (const auto* list = argument.as<exported::Argument::List>()) {
+    return std::ranges::any_of(*list,
+                               [&](const exported::Argument& element) { return mentions(element, name); });
+  }
+  const auto* reference = argument.as<Reference>();
+  return reference != nullptr && reference->name == name;
+}
+
+/// Whether a number reaches nothing but assertions, perhaps through one comparison.
+bool only_feeds_assertions(const exported::Graph& graph, const std::string& name,
+                           bool is_comparison = false) {
+  const auto is_it = [&](const exported::Argument& argument) { return mentions(argument, name); };
+  const auto is_harmless = [&](const exported::Node& node) {
+    if (std::ranges::none_of(node.inputs, is_it, &exported::NamedArgument::argument) ||
+        node.target == "torch.ops.aten._assert_scalar.default") {
+      return true;
+    }
+    const bool is_bound = node.target == "_operator.ge" || node.target == "_operator.le";
+    const auto* result = node.outputs.size() == 1 ? node.outputs.front().as<Reference>() : nullptr;
+    return is_bound && !is_comparison && result != nullptr &&
+           only_feeds_assertions(graph, result->name, true);
+  };
+  return std::ranges::none_of(graph.outputs, is_it) && std::ranges::all_of(graph.nodes, is_harmless);
+}
+
+/// Values have no strides, so the answer is the one for the exported layout. Where that depends on data, as
+/// after `x[i.item()]`, export asks only to assert its range, and any number in that range will do.
 std::vector<Object> layout_property(const Call& call) {
   const Reference* result = result_of(call);
-  return result != nullptr
-             ? number_result(call, call.sizes().parse(call.scope().graph->integer(result->name)))
-             : std::vector<Object>();
+  if (result == nullptr) {
+    return {};
+  }
+  const exported::SymInt& recorded = call.scope().graph->integer(result->name);
+  if (!call.sizes().try_parse(recorded) && only_feeds_assertions(*call.scope().graph, result->name)) {
+    const Range range = call.sizes().recorded_range(recorded);
+    return {Expr(std::clamp<int64_t>(0, range.lower, range.upper))};
+  }
+  return number_result(call, call.sizes().parse(recorded));
 }
 
 Results constrain_range(const Call& call, std::optional<int64_t> default_min) {

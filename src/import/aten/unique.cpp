@@ -66,7 +66,7 @@ std::vector<Value> unique(const Call& call, bool sorts) {
   for (size_t i = 1; i < results.size(); ++i) {
     const exported::TensorRecord& record = call.result_record(i);
     if (record.sizes.size() == 1 && record.sizes[0].text.empty() && record.sizes[0].example == 0) {
-      results[i] = ir::constant(0.0, record.dtype, {0});
+      results[i] = ir::constant(0.0, DType::Int64, {0});
     }
   }
   return results;
