@@ -55,7 +55,8 @@ def test_unique(target: Target) -> None:
             x.unique(return_inverse=True, return_counts=True),
             x.unique(dim=0, return_inverse=True, return_counts=True),
             x.unique_consecutive(return_inverse=True, return_counts=True),
-            x.unique_consecutive(dim=0, return_counts=True),
+            x.unique_consecutive(dim=-2, return_counts=True),
+            torch.cat([x, x.flip(1), x], 1).unique(dim=1, return_counts=True),
             x[x > 1].float().unique(),
             x.half().unique(return_counts=True)[1] * 2,
         )

@@ -1,7 +1,8 @@
-"""Corrects what PyTorch 2.11 records, while tracing, for three ops whose sizes depend on data.
+"""Corrects what PyTorch 2.11 records, while tracing, for some ops whose sizes depend on data.
 
-It gives `unique`'s inverse and counts, and `bincount`'s result, the input's dtype, and bounds `masked_select`
-by the size of its input before broadcasting. Everything traced after them would inherit the mistake.
+It gives `unique`'s inverse and counts, and `bincount`'s result, the input's dtype; mistakes a negative `dim`
+in `unique_consecutive`; and bounds `masked_select` by the size of its input before broadcasting.
+Everything traced after them would inherit the mistake.
 """
 
 from __future__ import annotations
@@ -25,6 +26,19 @@ def _unique(original: Fake, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     return values, *(each.new_empty(each.shape, dtype=torch.int64) for each in positions)
 
 
+def _unique_consecutive(
+    original: Fake,
+    mode: Any,
+    op: Any,
+    x: Tensor,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> tuple[Tensor, ...]:
+    axis = None if dim is None else dim % max(x.ndim, 1)
+    return _unique(original, mode, op, x, return_inverse, return_counts, axis)
+
+
 def _bincount(
     original: Fake, mode: Any, op: Any, bins: Tensor, weights: Tensor | None = None, minlength: int = 0
 ) -> Tensor:
@@ -42,7 +56,7 @@ def _masked_select(original: Fake, mode: Any, op: Any, x: Tensor, mask: Tensor) 
 _CORRECTIONS: dict[Any, Fake] = {
     aten._unique2.default: _unique,
     aten.unique_dim.default: _unique,
-    aten.unique_consecutive.default: _unique,
+    aten.unique_consecutive.default: _unique_consecutive,
     aten.bincount.default: _bincount,
     aten.masked_select.default: _masked_select,
 }

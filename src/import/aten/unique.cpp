@@ -1,5 +1,7 @@
 // The distinct elements or slices of a tensor. Sorting makes runs of equal ones, and each run gives a result.
-#include "base/error.h"
+#include <algorithm>
+
+#include "import/aten/control_flow.h"
 #include "import/aten/data_dependent.h"
 #include "import/aten/formulas.h"
 #include "import/aten/indexing.h"
@@ -7,25 +9,28 @@
 namespace castiron::aten {
 namespace {
 
-/// Each column costs a sort.
-constexpr int64_t kMostColumns = 256;
-
 Value counting(const Expr& count) {
   return ir::iota(Expr::variable(0, count), {count});
 }
 
 /// Sorts by each column in turn, last first. The sort is stable, so earlier columns count for more.
 Value lexicographic_order(const Call& call, const Value& rows) {
-  const int64_t columns = rows.size(1).constant().value_or(kMostColumns + 1);
-  if (columns > kMostColumns) {
-    fail("Castiron only sorts slices of a static size, up to {} elements", kMostColumns);
+  const Expr& columns = rows.size(1);
+  if (element_count(rows.shape()) == 0) {
+    return counting(rows.size(0));
   }
-  Value order = counting(rows.size(0));
-  for (int64_t column = columns - 1; column >= 0; --column) {
-    const Value keys = take(flattened(ir::slice(rows, 1, column, 1)), 0, {order}, call.sizes());
-    order = take(order, 0, {ir::argsort(keys, 0, false)}, call.sizes());
+  if (columns == 1) {
+    return ir::argsort(flattened(rows), 0, false);
   }
-  return order;
+  const Shape shape{columns, rows.size(0)};
+  const Shape at = coordinates_of(shape);
+  const Value last_first = ir::reindex(rows, shape, {at[1], columns - 1 - at[0]});
+  const auto sort_by_column = [&](const LoopValues& step) {
+    const Value& order = step.carried[0];
+    const Value keys = take(step.slices[0], 0, {order}, call.sizes());
+    return LoopValues{.carried = {take(order, 0, {ir::argsort(keys, 0, false)}, call.sizes())}};
+  };
+  return loop_over_slices(call, {{counting(rows.size(0))}, {last_first}}, {}, sort_by_column).carried[0];
 }
 
 /// Whether each row differs from its neighbour `step` away, or has none.
