@@ -72,6 +72,14 @@ def test_rotary_embedding_in_complex_numbers(target: Target) -> None:
     check(target, model, *calls, dynamic_shapes=({0: Dim("tokens", max=31)}, None))
 
 
+def test_complex_python_numbers(target: Target) -> None:
+    def model(x: Tensor) -> list[Tensor]:
+        z = torch.exp(1j * x) / (2 - 1j) + torch.full_like(x, 0.5j, dtype=torch.complex64)
+        return [z.real, z.imag, z.abs()]
+
+    check(target, model, torch.randn(20))
+
+
 def test_float8_is_cast_and_moved(target: Target) -> None:
     def model(x: Tensor) -> list[Tensor]:
         narrow = [x.to(dtype) for dtype in (torch.float8_e4m3fn, torch.float8_e5m2)]

@@ -129,6 +129,11 @@ std::vector<Value> Call::values(std::string_view name) const {
 }
 
 Operand Call::operand(std::string_view name) const {
+  if (const auto* number = argument(name).as<std::complex<double>>()) {
+    const std::vector parts{ir::constant(number->real(), DType::Float64),
+                            ir::constant(number->imag(), DType::Float64)};
+    return {ir::elementwise(ir::ScalarOp::Complex, parts), true};
+  }
   return operand_from(scope_->resolve(argument(name)));
 }
 

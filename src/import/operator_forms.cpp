@@ -103,6 +103,9 @@ void collect_dtypes(const Argument& argument, const exported::Graph& graph, std:
       collect_dtypes(element, graph, dtypes);
     }
   }
+  if (argument.as<std::complex<double>>() != nullptr) {
+    dtypes.push_back(DType::Complex128);
+  }
   const auto* reference = argument.as<Reference>();
   if (reference != nullptr && reference->kind == Reference::Kind::Tensor) {
     dtypes.push_back(graph.tensor(reference->name).dtype);

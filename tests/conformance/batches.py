@@ -133,7 +133,7 @@ def _inputs_of(cases: list[Case]) -> list[list[Tensor]]:
 
 def _compile(batch: Batch, device: str) -> castiron.Module:
     if batch.cases[0].form == "decomposed":
-        return castiron.compile(_decomposed(batch), strict=True, target=device)
+        return castiron.compile(_decomposed(batch), strict=True, decompose=False, target=device)
     axes = [
         [dict.fromkeys(range(tensor.dim()), Dim.AUTO) if case.dynamic else None for tensor in case.tensors]
         for case in batch.cases

@@ -1,6 +1,7 @@
 // Views of a part of one axis, and the functional writes to them that a decomposed program holds.
 #include <algorithm>
 
+#include "import/aten/data_dependent.h"
 #include "import/aten/formulas.h"
 #include "import/aten/views.h"
 
@@ -102,17 +103,31 @@ std::vector<Tensor> split_evenly(const Call& call, const Axis& axis, const Expr&
   return split_into(axis, lengths, call.sizes());
 }
 
-/// Cuts at the argument "indices", or into "sections" whose lengths differ by at most 1.
+/// The argument "indices", or the elements of a tensor that holds them.
+Shape split_indices(const Call& call) {
+  if (call.has("indices")) {
+    return call.shape("indices");
+  }
+  const int64_t count = part_count(call) - 1;
+  const Value given = call.sizes().conform(call.value("tensor_indices_or_sections"), {count});
+  Shape indices;
+  for (int64_t i = 0; i < count; ++i) {
+    indices.push_back(read_integer(call, ir::slice(given, 0, i, 1)));
+  }
+  return indices;
+}
+
+/// Cuts at indices, or into "sections" whose lengths differ by at most 1.
 std::vector<Tensor> tensor_split(const Call& call, const Axis& axis) {
   Shape cuts{0};
-  if (call.has("indices")) {
-    for (const Expr& index : call.shape("indices")) {
-      cuts.push_back(clamp_bound(index, axis.size));
-    }
-  } else {
+  if (call.has("sections")) {
     const int64_t sections = call.integer("sections");
     for (int64_t i = 1; i < sections; ++i) {
       cuts.push_back(i * floor_div(axis.size, sections) + min(i, mod(axis.size, sections)));
+    }
+  } else {
+    for (const Expr& index : split_indices(call)) {
+      cuts.push_back(clamp_bound(index, axis.size));
     }
   }
   cuts.push_back(axis.size);
@@ -185,7 +200,7 @@ void define_slices(Operators& ops) {
   ops.view({"split.sizes"}, [](const Call& call) {
     return split_into(axis_of(call, call.tensor("self")), call.shape("split_size"), call.sizes());
   });
-  ops.view({"tensor_split.sections", "tensor_split.indices"},
+  ops.view({"tensor_split.sections", "tensor_split.indices", "tensor_split.tensor_indices_or_sections"},
            [](const Call& call) { return tensor_split(call, axis_of(call, call.tensor("self"))); });
   ops.view({"vsplit.int", "vsplit.array"}, split_along(0));
   ops.view({"hsplit.int", "hsplit.array"}, split_along(1));
