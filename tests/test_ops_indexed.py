@@ -84,7 +84,7 @@ def test_order_statistics_of_ties_and_nans(target: Target) -> None:
             "bottom one": x.topk(1, largest=False).values,
             "median": x.median(1).values,
             "nanmedian": x.nanmedian(1).values,
-            "mode": x[1:].mode().values,
+            "mode": (x > 2).float().mode().values,  # between equally common values, PyTorch's devices differ
             "cummax": tuple(x.cummax(1)),
             "cummin": tuple(x.cummin(0)),
             "searchsorted": torch.searchsorted(ascending, x),

@@ -61,7 +61,7 @@ def main() -> int:
         is_part = arguments.patterns or arguments.operators
         earlier = table.read_page(arguments.table.read_text()) if is_part and arguments.table.exists() else {}
         arguments.table.write_text(table.page(earlier | results, arguments.device, draw))
-    return 0 if table.meets_target(results) else 1
+    return 0 if len(results) == len(names) and table.meets_target(results) else 1
 
 
 if __name__ == "__main__":

@@ -102,7 +102,10 @@ def _divide(expectations: list[Expectation], error: castiron.Error, device: str)
     untraced = error.__cause__.errors if isinstance(error.__cause__, Untraceable) else {}
     if len(expectations) == 1:
         case = expectations[0].case
-        yield Outcome(_verdict_on(str(error)), str(case), untraced.get(case, str(error)))
+        verdict = _verdict_on(str(error))
+        if verdict == Verdict.REFUSED and _export_breaks_its_own_check(case):
+            verdict = Verdict.NOT_EXPORTED
+        yield Outcome(verdict, str(case), untraced.get(case, str(error)))
         return
     if untraced:
         # One failure can spoil the trace of the cases after it, so each gets a try of its own.
@@ -112,6 +115,15 @@ def _divide(expectations: list[Expectation], error: castiron.Error, device: str)
         parts = [expectations[: len(expectations) // 2], expectations[len(expectations) // 2 :]]
     for part in parts:
         yield from _run(part, device)
+
+
+def _export_breaks_its_own_check(case: Case) -> bool:
+    """PyTorch gives some sizes from data too low a bound, and then its own program fails an assertion."""
+    try:
+        torch.export.export(Batch([case]), (_inputs_of([case]),)).module()(_inputs_of([case]))
+    except Exception as error:
+        return "Runtime assertion failed" in str(error)
+    return False
 
 
 def _wrong_at_other_sizes(compiled: castiron.Module, cases: list[Case], position: int) -> Outcome | None:

@@ -22,9 +22,10 @@ LEFT_OUT = {
         i0 igamma* polygamma.* signal.windows.kaiser special.airy_ai special.*bessel* special.i[01]*
         special.polygamma.* special.*polynomial* special.zeta""",
     "Other operators without a lowering": """
-        _chunk_cat _segment_reduce.* _unsafe_masked_* combinations hash_tensor histogram*""",
+        _chunk_cat _segment_reduce.* _unsafe_masked_* combinations hash_tensor histogram*
+        torch._scaled_mm_v2 torch.ops.aten._*_attention_forward""",
     "Gradients": "*_backward *_backward_data",
-    "Sparse tensors and complex32": "sparse.* to_sparse chalf",
+    "Sparse tensors, complex32 and complex activations": "sparse.* to_sparse chalf *.silu.complex",
     "Views of memory outside an input": "as_strided.partial_views",
     "Python code over other operators": "broadcast_shapes jiterator_* masked.*",
 }

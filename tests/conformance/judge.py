@@ -63,9 +63,8 @@ class Expectation:
         tensors = [copy_with_strides(tensor) for tensor in case.tensors]
         with FindFactorisation() as factorisation:
             self.results = case.call(tensors)
-        is_complex32 = any(getattr(result, "dtype", None) == torch.complex32 for result in self.results)
-        self.is_left_out = factorisation.found or is_complex32
         self.effects = [*self.results, *tensors]
+        self.is_left_out = factorisation.found or self._is_outside_the_limits()
         # Random numbers, and what `empty` holds, have only a shape and a dtype to compare.
         is_random = not torch.equal(before, _generator_state(device))
         self.has_values = not is_random and "empty" not in case.op.name
@@ -89,6 +88,17 @@ class Expectation:
                 return Outcome(Verdict.WRONG, name, f"result {position}: {difference}")
             outcome = Outcome(Verdict.IMPRECISE, name, f"result {position}: {difference}")
         return outcome
+
+    def _is_outside_the_limits(self) -> bool:
+        tensors = [effect for effect in self.effects if isinstance(effect, Tensor)]
+        # This OpInfo keeps zeros out of the wrong operand. On a GPU, PyTorch leaves the result undefined.
+        if (
+            self.case.op.name == "__rmod__"
+            and not self.case.dtype.is_floating_point
+            and not self.case.sample.input.all()
+        ):
+            return True
+        return any(tensor.dtype == torch.complex32 or tensor.device.type != self.device for tensor in tensors)
 
     def _exact(self, position: int, eager: Any) -> Tensor | None:
         if not isinstance(eager, Tensor):

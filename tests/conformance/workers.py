@@ -21,11 +21,14 @@ Report = Callable[[str, list[Outcome], float], None]
 
 
 def run_all(names: list[str], device: str, draw: Draw, jobs: int, report: Report) -> None:
-    """Calls `report` with each operator's outcomes and seconds as it finishes."""
+    """Calls `report` with each operator's outcomes and seconds as it finishes. Ctrl-C starts no more."""
     waiting = iter(names)
     with ThreadPoolExecutor(jobs) as threads:
-        for future in [threads.submit(_serve, waiting, device, draw, report) for _ in range(jobs)]:
-            future.result()
+        try:
+            for future in [threads.submit(_serve, waiting, device, draw, report) for _ in range(jobs)]:
+                future.result()
+        except KeyboardInterrupt:
+            print(f"Interrupted, with {len(list(waiting))} operators not started.", flush=True)
 
 
 def _serve(waiting: Iterator[str], device: str, draw: Draw, report: Report) -> None:
@@ -47,6 +50,7 @@ def _start_worker() -> ProcessPoolExecutor:
 
 
 def _prepare_worker() -> None:
+    os.setpgrp()  # so that Ctrl-C reaches only the parent
     torch.set_num_threads(1)
     all_operators()
     gc.freeze()  # the collector would otherwise walk the OpInfos again and again
