@@ -66,7 +66,8 @@ def page(results: Results, device: str, draw: Draw) -> str:
         f"on the `{device}` target, through the C++ importer alone. Of each operator it drew up to "
         f"{draw.static} samples with static sizes, {draw.dynamic} with dynamic sizes, {draw.other_dtypes} in "
         f"dtypes other than float32, and {draw.other_forms} each in place, with `out=`, and "
-        "decomposed to core ATen. "
+        "decomposed to core ATen. A run of named operators updates only their rows, so a row may come from a "
+        "smaller draw. "
         "[operators.md](operators.md#conformance) says how they are judged."
     )
     lines = ["# Supported operators", "", _wrapped(method), "", _wrapped(summary(results)), ""]
