@@ -130,6 +130,10 @@ def check(
     return compiled
 
 
+def kinds(compiled: castiron.Module, plan: int = 0) -> list[str]:
+    return [step.kind for step in compiled.report().plans[plan].steps]
+
+
 def assert_same_bits(actual: Any, expected: Any) -> None:
     """Both are tensors, or have the same tensors in the same order."""
     for ours, theirs in zip(pytree.tree_leaves(actual), pytree.tree_leaves(expected), strict=True):

@@ -5,16 +5,12 @@ import torch
 from torch import nn
 from torch.export import Dim
 
-from support import Target, build, check
+from support import Target, build, check, kinds
 
 
 @pytest.fixture
 def hopper():
     return Target("cuda")
-
-
-def kinds(compiled):
-    return [step.kind for step in compiled.report().plans[0].steps]
 
 
 def image(*shape):

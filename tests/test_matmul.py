@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
-from support import Target, check
+from support import Target, check, kinds
 
 HALF = torch.float16
 
@@ -90,7 +90,7 @@ def test_epilogue_reads_rows_columns_and_whole_tensors(target):
 @pytest.mark.parametrize("rows", [3, 333])
 def test_gates_are_epilogues(hopper, rows):
     compiled = check(hopper, GatedMlps().half(), randn(rows, 72))
-    assert [step.kind for step in compiled.report().plans[0].steps] == ["matmul"] * 3
+    assert kinds(compiled) == ["matmul"] * 3
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch.export import Dim
 
-from support import check
-
-
-def kinds(compiled):
-    return [step.kind for step in compiled.report().plans[0].steps]
+from support import check, kinds
 
 
 def test_a_norm_stores_the_residual_sum_that_it_reads(target):

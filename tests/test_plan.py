@@ -10,14 +10,10 @@ from torch.export import Dim
 from transformers import BertConfig, BertModel
 
 from benchmarks import workloads
-from support import Target, build, check
+from support import Target, build, check, kinds
 
 HOPPER = Target("cuda")
 PORTABLE = Target("cuda-portable")
-
-
-def kinds(compiled, plan=0):
-    return [step.kind for step in compiled.report().plans[plan].steps]
 
 
 def small_bert(layers):

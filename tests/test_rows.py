@@ -3,7 +3,7 @@
 import torch
 from torch.export import Dim
 
-from support import check
+from support import check, kinds
 
 LENGTHS = [100, 2, 1, 31, 33, 1024, 1025, 8192, 9001]
 ANY_LENGTH = {1: Dim("length", max=10000)}
@@ -52,4 +52,4 @@ def test_short_windows_and_short_norms(target):
         return x.unflatten(0, (-1, 3)).sum(1), x.softmax(-1), x.T.amin(0) * 2
 
     compiled = check(target, model, torch.randn(900, 7))
-    assert [step.kind for step in compiled.report().plans[0].steps] == ["loop", "reduction", "loop"]
+    assert kinds(compiled) == ["loop", "reduction", "loop"]

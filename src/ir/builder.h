@@ -85,7 +85,7 @@ Value reduce(ReduceOp op, const Value& x, const std::vector<int>& axes);
 /// See Scan. The result has `x`'s dtype; float sums and products accumulate in float64.
 Value scan(ReduceOp op, const Value& x, int axis);
 Value argsort(const Value& x, int axis, bool descending);
-/// See Convolution. The operands share a dtype, and the weight's shape is static.
+/// See Convolution. The operands share a dtype.
 Value convolution(const Value& x, const Value& weight, const Value& bias, const Convolution& options);
 /// Along one axis, in `x`'s dtype, which should be a compute type. A row of -inf gives NaN, or zeros if
 /// `safe`.

@@ -21,21 +21,6 @@ Expr position_variable(int id, const Expr& size) {
   return Expr::variable(id, max(size, 2));
 }
 
-// `x` at every `step`th position of `axis`, with `fill` between, before and after.
-Value spread(const Value& x, int axis, const Expr& before, const Expr& after, const Expr& step,
-             const Value& fill) {
-  Shape shape = x.shape();
-  shape[axis] = before + (x.size(axis) - 1) * step + 1 + after;
-  return overwrite(broadcast(fill, shape), x, axis, before, step);
-}
-
-Value spread_or_crop(const Value& x, int axis, const Window& window, const Value& fill) {
-  const Expr before = max(window.pad_before, 0);
-  const Value padded = spread(x, axis, before, max(window.pad_after, 0), window.input_dilation, fill);
-  const Expr length = (x.size(axis) - 1) * window.input_dilation + 1 + window.pad_before + window.pad_after;
-  return slice(padded, axis, before - window.pad_before, length);
-}
-
 }  // namespace
 
 Value reindex(const Value& x, Shape shape, const Shape& index) {
@@ -59,7 +44,22 @@ Value reindex(const Value& x, Shape shape, const Shape& index) {
 }
 
 Value reshape(const Value& x, const Shape& shape) {
-  return reindex(x, shape, unflatten(flatten(coordinates_of(shape), shape), x.shape()));
+  // Axes that stay are left alone: over sizes with several terms, the arithmetic would not cancel, and
+  // explode.
+  const Shape& from = x.shape();
+  const auto leading = std::ranges::mismatch(shape, from).in1 - shape.begin();
+  const auto trailing =
+      std::mismatch(shape.rbegin(), shape.rend() - leading, from.rbegin(), from.rend() - leading).first -
+      shape.rbegin();
+  const auto middle = [&](const Shape& axes) {
+    return std::span(axes).subspan(leading, axes.size() - leading - trailing);
+  };
+
+  const Shape at = coordinates_of(shape);
+  Shape index = unflatten(flatten(middle(at), middle(shape)), middle(from));
+  index.insert(index.begin(), at.begin(), at.begin() + leading);
+  index.insert(index.end(), at.end() - trailing, at.end());
+  return reindex(x, shape, index);
 }
 
 Value permute(const Value& x, const std::vector<int>& order) {
@@ -203,11 +203,15 @@ Value scatter(const Value& base, int axis, const Value& positions, const Value& 
 }
 
 Value pad(const Value& x, int axis, const Expr& before, const Expr& after, const Value& fill) {
-  return spread_or_crop(x, axis, {.pad_before = before, .pad_after = after}, fill);
+  const Expr added_before = max(before, 0);
+  Shape shape = x.shape();
+  shape[axis] = added_before + x.size(axis) + max(after, 0);
+  const Value padded = overwrite(broadcast(fill, shape), x, axis, added_before);
+  return slice(padded, axis, added_before - before, before + x.size(axis) + after);
 }
 
 Expr window_count(const Expr& size, const Expr& taps, const Window& window) {
-  const Expr padded = (size - 1) * window.input_dilation + 1 + window.pad_before + window.pad_after;
+  const Expr padded = size + window.pad_before + window.pad_after;
   return floor_div(padded - (taps - 1) * window.dilation - 1, window.stride) + 1;
 }
 
@@ -217,7 +221,7 @@ Value unfold_windows(const Value& x, int first_axis, const Shape& taps, const st
   Value padded = x;
   Shape shape = x.shape();
   for (int i = 0; i < std::ssize(windows); ++i) {
-    padded = spread_or_crop(padded, first_axis + i, windows[i], fill);
+    padded = pad(padded, first_axis + i, windows[i].pad_before, windows[i].pad_after, fill);
     shape[first_axis + i] = window_count(x.size(first_axis + i), taps[i], windows[i]);
     shape.push_back(taps[i]);
   }

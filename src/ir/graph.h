@@ -101,7 +101,6 @@ struct Window {
   Expr dilation = 1;
   Expr pad_before = 0;
   Expr pad_after = 0;
-  Expr input_dilation = 1;  ///< Spreads the input out with padding first, as a transposed convolution does.
   bool operator==(const Window&) const = default;
 };
 
@@ -127,7 +126,8 @@ struct Matmul {
 
 /// q[batch, queries, heads, d], k[batch, keys, kv_heads, d] and v[batch, keys, kv_heads, dv], with an
 /// optional additive bias[batch, heads, queries, keys], give [batch, queries, heads, dv]. A fully masked row
-/// gives zeros.
+/// gives zeros. `find_key_ranges` may add a fifth input, [batch, heads, queries], that limits each query's
+/// keys.
 struct Attention {
   double scale = 1;
   bool causal = false;  ///< Query `i` sees keys 0 to `i`.

@@ -33,15 +33,12 @@ Value depthwise(const Value& node, const ir::Convolution& options) {
     const Shape at = coordinates_of(domain);
     const Expr& filter = at[node.rank() - 1];
     Shape index{at[0]};
-    Expr is_element = 1;  // Rather than a gap that input dilation has opened.
     for (size_t axis = 0; axis < taps.size(); ++axis) {
       const ir::Window& window = options.windows[axis];
-      const Expr position = at[axis + 1] * window.stride + tap[axis] * window.dilation - window.pad_before;
-      index.push_back(floor_div(position, window.input_dilation));
-      is_element = min(is_element, is_equal(mod(position, window.input_dilation), 0));
+      index.push_back(at[axis + 1] * window.stride + tap[axis] * window.dilation - window.pad_before);
     }
     index.push_back(floor_div(filter, floor_div(filters, options.groups)));
-    return ir::reindex_or(x, domain, index, ir::constant(0.0, x.dtype()), is_element) *
+    return ir::reindex_or(x, domain, index, ir::constant(0.0, x.dtype())) *
            ir::widen(ir::reindex(weight, domain, {flatten(tap, taps), filter}));
   };
   return ir::reduce_taps(ir::ReduceOp::Sum, node.shape(), taps, product);

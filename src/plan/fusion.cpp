@@ -46,11 +46,6 @@ bool takes_epilogue(const Value& node) {
   return (matmul != nullptr && matmul->fused) || node.as<ir::Convolution>() != nullptr;
 }
 
-Shape halve_columns(Shape shape) {
-  shape.back() = floor_div(shape.back(), 2);
-  return shape;
-}
-
 // If two requests read the same place in each half of a matmul's columns, the one for the first half.
 std::optional<Request> first_of_pair(const Value& matmul, const std::vector<Request>& requests) {
   const Expr half = halve_columns(matmul.shape()).back();
@@ -341,40 +336,8 @@ class Fuser {
 
 }  // namespace
 
-Shape Group::anchor_shape() const {
-  return pairs_columns ? halve_columns(anchor.shape()) : anchor.shape();
-}
-
 Fusion fuse(const ir::Graph& graph) {
   return Fuser(graph).run();
-}
-
-Value copy_of(const Value& value) {
-  Value copy(ir::Stored{}, value.dtype(), value.shape(), {value});
-  ir::set_origin(copy, value->origin);
-  return copy;
-}
-
-std::vector<const Group*> Group::members() const {
-  std::vector<const Group*> members{this};
-  for (const Group& sibling : siblings) {
-    members.push_back(&sibling);
-  }
-  return members;
-}
-
-bool has(const std::vector<Value>& values, const Value& value) {
-  return std::ranges::find(values, value) != values.end();
-}
-
-LastReaders last_readers_in(const std::vector<Group>& groups) {
-  LastReaders last_readers;
-  for (const Group& group : groups) {
-    for (const Value& read : group.reads) {
-      last_readers[read.node()] = &group;
-    }
-  }
-  return last_readers;
 }
 
 }  // namespace castiron

@@ -28,7 +28,7 @@ using Magic = std::array<char, 8>;
 
 constexpr Magic kStartMagic{'C', 'A', 'S', 'T', 'I', 'R', 'O', 'N'};
 constexpr Magic kEndMagic{'I', 'R', 'O', 'N', '-', 'E', 'N', 'D'};
-constexpr uint64_t kFormatVersion = 2;
+constexpr uint64_t kFormatVersion = 1;
 
 struct Header {
   Magic magic;

@@ -7,25 +7,10 @@
 #include "cuda/compiler/matmul_epilogue.h"
 #include "cuda/compiler/matmul_few_rows.h"
 #include "cuda/compiler/matmul_neighbours.h"
+#include "cuda/compiler/wgmma_text.h"
 
 namespace castiron::cuda {
 namespace {
-
-// Inline PTX cannot take an array, so each width of wgmma needs its own operand list.
-std::string wgmma(DType dtype, int columns) {
-  const int count = columns / 2;
-  std::string registers;
-  std::string operands;
-  for (int i = 0; i < count; ++i) {
-    registers += fmt::format("{}%{}", i == 0 ? "" : ", ", i);
-    operands += fmt::format("{}\"+f\"(sums[{}])", i == 0 ? "" : ", ", i);
-  }
-  return fmt::format(
-      "asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{0}, 0; "
-      "wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{2}.{2} "
-      "{{{3}}}, %{4}, %{5}, p, 1, 1, 0, 0; }}\"\n: {6}\n: \"l\"(a), \"l\"(b), \"r\"(accumulate));",
-      count + 2, columns, dtype == DType::Float16 ? "f16" : "bf16", registers, count, count + 1, operands);
-}
 
 // A matrix that the whole batch shares is a batch of one.
 View distinct_matrices(View view) {
@@ -126,7 +111,7 @@ std::string config(const ir::Value& product, const MatmulShape& shape, const Mat
          fmt::format(
              "static __forceinline__ void multiply(float (&sums)[kTileColumns / 2], UInt64 a, UInt64 b, "
              "int accumulate) {{\n{}\n}}\n}};\n",
-             wgmma(product.input(0).dtype(), tiling.columns));
+             wgmma_of_tiles(product.input(0).dtype(), tiling.columns));
 }
 
 // What an im2col tensor map can describe.
@@ -136,9 +121,9 @@ bool fits_tensor_map(const ir::Window& window, const Expr& taps) {
   const auto is_at_most = [](const Expr& value, int most) {
     return value.constant() && value.offset() >= 0 && value.offset() <= most;
   };
-  return window.input_dilation == 1 && is_at_most(window.stride, kMostStride) &&
-         is_at_most(window.pad_before, kMostOffset) && is_at_most(window.pad_after, kMostOffset) &&
-         window.dilation.constant() && is_at_most((taps - 1) * window.dilation, kMostOffset);
+  return is_at_most(window.stride, kMostStride) && is_at_most(window.pad_before, kMostOffset) &&
+         is_at_most(window.pad_after, kMostOffset) && window.dilation.constant() &&
+         is_at_most((taps - 1) * window.dilation, kMostOffset);
 }
 
 }  // namespace
