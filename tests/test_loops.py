@@ -95,3 +95,9 @@ def test_more_elements_than_an_int32_can_count(target):
     assert (y[-1, -1], y[0, 5], y.count_nonzero()) == (8, 10, x.numel())
     assert picked.tolist() == [10, 1, 8]
     assert largest.tolist() == [7, *[0] * 1022, 9]
+
+
+def test_positions_that_are_widened_bools(target):
+    x = torch.randn(3, 128) > 0
+    x[:, 0], x[:, 1], x[:, -1] = False, True, False
+    check(target, lambda x: x.gather(1, x.long()), x)

@@ -231,7 +231,7 @@ T where(bool condition, T if_true, T if_false) {
 inline Int64 check_index(Int64 index, Int64 size, Status& status) {
   const bool in_range = static_cast<UInt64>(index) < static_cast<UInt64>(size);
   status.check(in_range, Fault::IndexOutOfRange);
-  return in_range ? index : 0;
+  return as_position(in_range ? index : 0);
 }
 
 }  // namespace op

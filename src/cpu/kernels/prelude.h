@@ -17,6 +17,12 @@ struct Status {
   }
 };
 
+/// Hides where an index came from. GCC 12 vectorises a gather whose index is a widened bool wrongly.
+inline Int64 as_position(Int64 index) {
+  asm("" : "+r"(index));
+  return index;
+}
+
 // The half types are converted with integer arithmetic, which vectorises on every processor.
 
 inline float widen(BFloat16 stored) {

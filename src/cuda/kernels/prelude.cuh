@@ -17,6 +17,10 @@ struct Assertions {
 
 using Status = const Assertions;
 
+inline Int64 as_position(Int64 index) {
+  return index;
+}
+
 inline float infinity() {
   return __int_as_float(0x7f800000);
 }
