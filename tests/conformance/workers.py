@@ -6,6 +6,7 @@ import gc
 import logging
 import multiprocessing
 import os
+import signal
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -28,6 +29,7 @@ def run_all(names: list[str], device: str, draw: Draw, jobs: int, report: Report
             for future in [threads.submit(_serve, waiting, device, draw, report) for _ in range(jobs)]:
                 future.result()
         except KeyboardInterrupt:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # `timeout` sends it twice
             print(f"Interrupted, with {len(list(waiting))} operators not started.", flush=True)
 
 
