@@ -82,7 +82,7 @@ class Expectation:
             if difference is None:
                 continue
             exact = self._exact(position, eager)
-            if exact is not None and self._difference(position, actual, exact.to(eager.dtype)) is None:
+            if exact is not None and self._difference(position, actual, _rounded(exact, eager)) is None:
                 continue
             if exact is None or not _meets_contract(actual, eager, exact):
                 return Outcome(Verdict.WRONG, name, f"result {position}: {difference}")
@@ -104,6 +104,8 @@ class Expectation:
         if not isinstance(eager, Tensor):
             return None
         tensors = [copy_with_strides(tensor.cpu(), widen=True) for tensor in self.case.tensors]
+        if self.case.op.name == "torch._scaled_mm" and position == 0:
+            return _exact_scaled_product(*tensors).to(eager.device)
         try:
             with Widen():
                 effects = [*self.case.call(tensors), *tensors]
@@ -160,6 +162,18 @@ class Expectation:
             elif entry.active_if and entry.device_type in (None, self.device):
                 decorators += entry.decorators
         return decorators
+
+
+def _rounded(exact: Tensor, eager: Tensor) -> Tensor:
+    """In eager's dtype. A float8 result saturates on a GPU."""
+    if eager.is_cuda and eager.is_floating_point() and eager.element_size() == 1:
+        exact = exact.clamp(torch.finfo(eager.dtype).min, torch.finfo(eager.dtype).max)
+    return exact.to(eager.dtype)
+
+
+def _exact_scaled_product(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
+    """PyTorch has no float64 kernel for this, and an H100 sums float8 products in fewer bits than float32."""
+    return (a @ b) * a_scale * b_scale
 
 
 def _meets_contract(actual: Tensor, eager: Tensor, exact: Tensor) -> bool:
