@@ -124,6 +124,19 @@ struct Matmul {
   bool operator==(const Matmul&) const = default;
 };
 
+/// A matmul with one axis cut into groups at ends[groups]. Those are int64, do not fall and are not negative.
+/// One beyond the axis stands for its end.
+struct GroupedMatmul {
+  enum class Axis : uint8_t {
+    Rows,   ///< a[1, m, k] and b[groups, n, k] give [1, m, n]. Rows after the last group are zero.
+    Depth,  ///< a[1, m, k] and b[1, n, k] give [groups, m, n]: the sum over each group's part of k.
+  };
+
+  Axis axis = Axis::Rows;
+  bool fused = false;  ///< As a Matmul's.
+  bool operator==(const GroupedMatmul&) const = default;
+};
+
 /// q[batch, queries, heads, d], k[batch, keys, kv_heads, d] and v[batch, keys, kv_heads, dv], with an
 /// optional additive bias[batch, heads, queries, keys], give [batch, queries, heads, dv]. A fully masked row
 /// gives zeros. `find_key_ranges` may add a fifth input, [batch, heads, queries], that limits each query's
@@ -140,7 +153,7 @@ struct Stored {
 };
 
 using Op = std::variant<Source, Constant, Iota, Elementwise, Reindex, Gather, Concat, Overwrite, Scatter,
-                        Scan, Argsort, Convolution, Reduce, Matmul, Attention, Stored>;
+                        Scan, Argsort, Convolution, Reduce, Matmul, GroupedMatmul, Attention, Stored>;
 
 struct Node;
 

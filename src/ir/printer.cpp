@@ -41,6 +41,10 @@ std::string describe(const Op& op) {
           },
           [](const Reduce& reduce) { return fmt::format("reduce {}", name_of(reduce.op)); },
           [](const Matmul& matmul) { return fmt::format("matmul fused={}", matmul.fused); },
+          [](const GroupedMatmul& matmul) {
+            return fmt::format("grouped_matmul axis={} fused={}",
+                               matmul.axis == GroupedMatmul::Axis::Rows ? "rows" : "depth", matmul.fused);
+          },
           [](const Attention& attention) {
             return fmt::format("attention scale={} causal={}", attention.scale, attention.causal);
           },

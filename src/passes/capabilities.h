@@ -17,6 +17,9 @@ struct Capabilities {
   /// Whether it scatters along a line with many threads, and so needs repeated positions side by side.
   bool scatters_in_parallel = false;
 
+  /// Whether it has a kernel for grouped matmuls. Otherwise its matmul library takes a group at a time.
+  bool fuses_grouped_matmuls = false;
+
   /// Whether its own kernel can run this matmul, given operands that are contiguous along k.
   std::function<bool(const ir::Value& matmul)> fuses_matmul = [](const ir::Value&) { return false; };
   /// Into how many parts to cut a fused matmul's sum at these sizes. `summed_for_free` says that a kernel

@@ -59,6 +59,10 @@ ir::Graph join_matmuls(const ir::Graph& graph);
 /// place: a strided view where that will do, and otherwise a stored copy.
 ir::Graph choose_layouts(const ir::Graph& graph, const Capabilities& capabilities);
 
+/// Gives each grouped matmul operands that its kernel can read in place. Where the back end lacks a dtype,
+/// widens them or, failing that, spells out the sum of products.
+ir::Graph fit_grouped_matmuls(const ir::Graph& graph, const Capabilities& capabilities);
+
 /// Cuts the sums of fused matmuls that are too small to fill the device at `sizes`. The parts are a batch,
 /// and adding them up is ordinary elementwise work, in a fixed order.
 ir::Graph split_matmuls(const ir::Graph& graph, const Capabilities& capabilities,

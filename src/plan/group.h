@@ -33,6 +33,8 @@ struct Group {
   /// The epilogue combines each column in the first half of the matmul with its partner in the second, as a
   /// gated MLP does.
   bool pairs_columns = false;
+  /// A grouped matmul's columns may instead pair up in alternating runs, and it says how long those are.
+  int64_t paired_run = 0;
   Expr anchor_position;  ///< Within `anchor_shape()`, of what each element of `value` reads; one-to-one.
 
   std::vector<ir::Value> reads;  ///< The sources and stored nodes that it reads.

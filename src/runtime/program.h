@@ -75,6 +75,12 @@ struct KernelStep {
   Expr item_cost = 1;  ///< CPU only: elements that one item touches, to judge whether threads pay.
 };
 
+/// Makes a MatmulStep an ir::GroupedMatmul, which only the CPU runs this way.
+struct MatmulGroups {
+  View ends;
+  bool cuts_depth = false;  ///< Otherwise the rows.
+};
+
 /// out[b, m, n] = sum over k of a[b, m, k] * b[b, n, k], plus bias[n], by oneDNN or cuBLASLt.
 /// `a` and `b` share a dtype. Each is row- or column-major, with a leading dimension that covers the other
 /// axis, and any batch stride, zero included. `out` is dense, of that dtype or float32, and `bias` is dense,
@@ -86,6 +92,7 @@ struct MatmulStep {
   std::optional<View> bias;
   View out;
   bool allow_tf32 = false;
+  std::optional<MatmulGroups> groups = {};
 };
 
 struct Step {

@@ -82,9 +82,17 @@ inline auto fields(const KernelStep& /*record*/) {
                     Field{"work_items", &KernelStep::work_items}, Field{"item_cost", &KernelStep::item_cost}};
 }
 
+inline auto fields(const MatmulGroups& /*record*/) {
+  return std::tuple{Field{"ends", &MatmulGroups::ends}, Field{"cuts_depth", &MatmulGroups::cuts_depth}};
+}
+
 inline auto fields(const MatmulStep& /*record*/) {
-  return std::tuple{Field{"a", &MatmulStep::a}, Field{"b", &MatmulStep::b}, Field{"bias", &MatmulStep::bias},
-                    Field{"out", &MatmulStep::out}, Field{"allow_tf32", &MatmulStep::allow_tf32}};
+  return std::tuple{Field{"a", &MatmulStep::a},
+                    Field{"b", &MatmulStep::b},
+                    Field{"bias", &MatmulStep::bias},
+                    Field{"out", &MatmulStep::out},
+                    Field{"allow_tf32", &MatmulStep::allow_tf32},
+                    Field{"groups", &MatmulStep::groups}};
 }
 
 inline auto fields(const Step& /*record*/) {
