@@ -1,20 +1,24 @@
 """Times Castiron and its peers in one run, after checking Castiron's result. Prints a Markdown table.
 
-python -m benchmarks bert-b1-s128 gated-block --peers eager eager-graph inductor-graph
+python -m benchmarks bert-b1-s128 vit-b1:bfloat16 --peers eager eager-graph inductor-graph
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import torch
 
 from benchmarks.contenders import PEERS, prepare_castiron, prepare_peers
+from benchmarks.processes import side_by_side
 from benchmarks.timing import hardware, time_calls
-from benchmarks.workloads import WORKLOADS, build
+from benchmarks.workloads import ALL_WORKLOADS, OTHER_SIZES, WORKLOADS, build
 
 # Each column's heading, and the key and format of its values.
 COLUMNS = {
@@ -27,34 +31,56 @@ COLUMNS = {
 }
 
 
+DTYPES = {
+    "float16": torch.float16,
+    "bfloat16": torch.bfloat16,
+    "float32": torch.float32,
+    "tf32": torch.float32,
+}
+UNTUNED = [
+    *OTHER_SIZES,
+    *(f"{name}:bfloat16" for name in ["bert-b3-s200", "resnet50-b3"]),
+    *(f"{name}:tf32" for name in ["bert-b3-s77", "bert-b32-s384", "vit-b3", "resnet50-b3", "resnet50-b32"]),
+]
+
+Rows = list[dict[str, Any]]
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m benchmarks", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument(
-        "workloads", nargs="*", help=f"of {', '.join(WORKLOADS)} (default: all; the first on a CPU)"
+        "workloads",
+        nargs="*",
+        metavar="NAME[:DTYPE]",
+        help=f"NAME is one of {', '.join(ALL_WORKLOADS)} (default: the first {len(WORKLOADS)}; one on a CPU). "
+        f"DTYPE, for BERT, ViT and ResNet, is one of {', '.join(DTYPES)} (default: float16; float32 on a CPU)",
     )
+    parser.add_argument("--untuned", action="store_true", help="add a list of other sizes and dtypes")
     parser.add_argument(
         "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
     )
     parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: eager, and eager-graph on a GPU")
-    parser.add_argument(
-        "--dtype",
-        choices=["float16", "bfloat16", "float32"],
-        help="of BERT, ViT and ResNet (default: float16; float32 on a CPU)",
-    )
     parser.add_argument("--portable", action="store_true", help="time Castiron's portable GPU path as well")
+    parser.add_argument(
+        "--side-by-side",
+        action="store_true",
+        help="compile all the workloads at once, in a process each, and then time them one by one",
+    )
     parser.add_argument("--json", action="store_true", help="print a JSON line for each row")
     arguments = parser.parse_args()
 
     on_gpu = arguments.device == "cuda"
+    arguments.workloads += UNTUNED if arguments.untuned else []
     arguments.workloads = arguments.workloads or (list(WORKLOADS) if on_gpu else ["bert-b1-s128"])
-    arguments.dtype = arguments.dtype or ("float16" if on_gpu else "float32")
     if arguments.peers is None:
         arguments.peers = ["eager", "eager-graph"] if on_gpu else ["eager"]
 
-    if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:
-        parser.error(f"no such workload: {', '.join(unknown)}")
+    for workload in arguments.workloads:
+        name, dtype = name_and_dtype(workload, arguments.device)
+        if name not in ALL_WORKLOADS or dtype not in DTYPES:
+            parser.error(f"no such workload: {workload}")
     if on_gpu and not torch.cuda.is_available():
         parser.error("there is no GPU here")
     if not on_gpu and (arguments.portable or any(peer.endswith("-graph") for peer in arguments.peers)):
@@ -62,23 +88,43 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def measure(workload: str, arguments: argparse.Namespace) -> list[dict[str, Any]]:
-    model, inputs = build(workload, arguments.device, getattr(torch, arguments.dtype))
+def name_and_dtype(workload: str, device: str) -> tuple[str, str]:
+    name, _, dtype = workload.partition(":")
+    return name, dtype or ("float16" if device == "cuda" else "float32")
+
+
+@torch.no_grad()
+def measure(workload: str, turn: AbstractContextManager[object], arguments: argparse.Namespace) -> Rows:
+    """Compiles and checks at once, and times inside `turn`."""
+    name, dtype = name_and_dtype(workload, arguments.device)
+    torch.set_float32_matmul_precision("high" if dtype == "tf32" else "highest")
+    torch.backends.cudnn.benchmark = True
+    model, inputs = build(name, arguments.device, DTYPES[dtype])
     contenders = [prepare_castiron(model, inputs, portable=False)]
     if arguments.portable:
         contenders.append(prepare_castiron(model, inputs, portable=True))
+    torch.cuda.empty_cache()  # The float64 reference was large, and other processes may need the room.
     contenders += prepare_peers(model, inputs, arguments.peers)
 
+    with turn:
+        all_times = time_calls([each.call for each in contenders])
     return [
         {
             "workload": workload,
             "contender": contender.name,
             **asdict(times),
-            "first_result_s": contender.first_result_s,
+            "first_result_s": None if arguments.side_by_side else contender.first_result_s,
             "error_ratio": contender.error_ratio,
         }
-        for contender, times in zip(contenders, time_calls([each.call for each in contenders]), strict=True)
+        for contender, times in zip(contenders, all_times, strict=True)
     ]
+
+
+def measure_all(arguments: argparse.Namespace) -> Iterator[Rows]:
+    measure_one = partial(measure, arguments=arguments)
+    if arguments.side_by_side:
+        return side_by_side(measure_one, arguments.workloads)
+    return (measure_one(workload, nullcontext()) for workload in arguments.workloads)
 
 
 def table_line(cells: list[str]) -> str:
@@ -87,15 +133,14 @@ def table_line(cells: list[str]) -> str:
 
 def main() -> None:
     arguments = parse_arguments()
-    torch.set_grad_enabled(False)
-    setting = {"hardware": hardware(arguments.device), "dtype": arguments.dtype}
+    setting = {"hardware": hardware(arguments.device)}
     if not arguments.json:
-        print(f"{setting['hardware']}; BERT, ViT and ResNet in {arguments.dtype}\n")
+        print(f"{setting['hardware']}\n")
         print(table_line(list(COLUMNS)))
         print(table_line(["---"] * len(COLUMNS)))
 
-    for workload in arguments.workloads:
-        for row in measure(workload, arguments):
+    for rows in measure_all(arguments):
+        for row in rows:
             cells = ["" if row[key] is None else format(row[key], style) for key, style in COLUMNS.values()]
             print(json.dumps(row | setting) if arguments.json else table_line(cells), flush=True)
 

@@ -15,7 +15,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import castiron
 from benchmarks.timing import Call, synchronize
-from benchmarks.workloads import WORKLOADS, build
+from benchmarks.workloads import ALL_WORKLOADS, build
 
 CALLS = 10
 
@@ -50,7 +50,7 @@ def print_timeline(compiled: castiron.Module, call: Call) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.timeline", description=__doc__)
-    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("workload", choices=ALL_WORKLOADS)
     workload = parser.parse_args().workload
     if not torch.cuda.is_available():
         parser.error("there is no GPU here")

@@ -23,13 +23,14 @@ class LastHiddenState(nn.Module):
         return hidden
 
 
-def bert(batch: int, tokens: int, half: torch.dtype) -> Case:
+def bert(batch: int, tokens: int, half: torch.dtype, width: int = 768) -> Case:
     from transformers import BertConfig, BertModel
 
     ids = torch.randint(1000, 30000, (batch, tokens))
     mask = torch.ones_like(ids)
     mask[:, -5:] = 0
-    return LastHiddenState(BertModel(BertConfig(), add_pooling_layer=False)).to(half), (ids, mask)
+    config = BertConfig(hidden_size=width, num_attention_heads=width // 64, intermediate_size=4 * width)
+    return LastHiddenState(BertModel(config, add_pooling_layer=False)).to(half), (ids, mask)
 
 
 def vit(batch: int, half: torch.dtype) -> Case:
@@ -86,6 +87,10 @@ def gated_block(half: torch.dtype) -> Case:
     return GatedBlock(), (torch.randn(batch, tokens, 768),)
 
 
+def wide_gated_block(half: torch.dtype) -> Case:
+    return GatedBlock(width=1024, inner=2752), (torch.randn(3, 200, 1024),)
+
+
 def decoder(batch: int, tokens: int, start: int, half: torch.dtype) -> Case:
     model = Decoder(batch, context=1024).to(torch.bfloat16)
     return model, (torch.randint(0, 128256, (batch, tokens)), torch.arange(start, start + tokens))
@@ -105,10 +110,24 @@ WORKLOADS: dict[str, Callable[[torch.dtype], Case]] = {
     "invert-pose": lambda half: (InvertPose(), (torch.randn(1, 5, 4, 4),)),
 }
 
+# Other sizes of the same models, to check that speed carries over.
+OTHER_SIZES: dict[str, Callable[[torch.dtype], Case]] = {
+    "bert-b3-s77": partial(bert, 3, 77),
+    "bert-b3-s200": partial(bert, 3, 200),
+    "bert-w1024-b3-s200": partial(bert, 3, 200, width=1024),
+    "vit-b3": partial(vit, 3),
+    "resnet50-b3": partial(resnet50, 3),
+    "llama1b-decode-b3": partial(decoder, 3, 1, 200),
+    "llama1b-prefill77": partial(decoder, 1, 77, 0),
+    "llama1b-prefill200-b3": partial(decoder, 3, 200, 0),
+    "gated-block-w1024": wide_gated_block,
+}
+ALL_WORKLOADS = WORKLOADS | OTHER_SIZES
+
 
 def build(name: str, device: str = "cuda", half: torch.dtype = torch.float16) -> Case:
     """`half` is the dtype of the encoders and ResNet; the other workloads fix their own."""
     torch.manual_seed(0)
     with torch.device(device):
-        module, inputs = WORKLOADS[name](half)
+        module, inputs = ALL_WORKLOADS[name](half)
     return module.eval().requires_grad_(False), inputs

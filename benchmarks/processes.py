@@ -1,0 +1,49 @@
+"""Runs measurements in a process each, so that they compile at the same time but are timed alone."""
+
+from __future__ import annotations
+
+import multiprocessing
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TypeVar
+
+Result = TypeVar("Result")
+Measure = Callable[[str, AbstractContextManager[object]], Result]
+
+
+@dataclass
+class Turn:
+    """Entering it waits until every process is ready, and then for the machine to be free."""
+
+    all_ready: threading.Barrier
+    machine: threading.Lock
+    was_taken: bool = False
+
+    def __enter__(self) -> None:
+        self.was_taken = True
+        self.all_ready.wait()
+        self.machine.acquire()
+
+    def __exit__(self, *error: object) -> None:
+        self.machine.release()
+
+
+def _measure(measure: Measure[Result], name: str, turn: Turn) -> Result:
+    try:
+        return measure(name, turn)
+    finally:
+        if not turn.was_taken:  # One that fails early must not keep the others waiting.
+            turn.all_ready.wait()
+
+
+def side_by_side(measure: Measure[Result], names: Sequence[str]) -> Iterator[Result]:
+    """Yields `measure(name, turn)` for each name that succeeds, and then raises the first failure."""
+    context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
+    with context.Manager() as manager, ProcessPoolExecutor(len(names), context) as pool:
+        turn = Turn(manager.Barrier(len(names)), manager.Lock())
+        futures = [pool.submit(_measure, measure, name, turn) for name in names]
+        for future in sorted(futures, key=lambda future: future.exception() is not None):
+            yield future.result()
