@@ -41,6 +41,12 @@ def gpu_target(request: pytest.FixtureRequest) -> Target:
 
 
 @pytest.fixture
+def hopper() -> Target:
+    """For tests of the kernels that only sm_90 has."""
+    return Target("cuda")
+
+
+@pytest.fixture
 def cpu_target() -> Target:
     return available_target("cpu")
 

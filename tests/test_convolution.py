@@ -1,16 +1,10 @@
 """Convolutions on our own sm_90 kernel, and the layout of what lies between them."""
 
-import pytest
 import torch
 from torch import nn
 from torch.export import Dim
 
 from support import Target, build, check, kinds
-
-
-@pytest.fixture
-def hopper():
-    return Target("cuda")
 
 
 def image(*shape):

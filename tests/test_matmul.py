@@ -6,14 +6,9 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
-from support import Target, check, kinds
+from support import check, kinds
 
 HALF = torch.float16
-
-
-@pytest.fixture
-def hopper():
-    return Target("cuda")
 
 
 def randn(*shape, dtype=HALF):

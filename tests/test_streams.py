@@ -6,7 +6,6 @@ import gc
 
 import pytest
 import torch
-from torch import nn
 
 import castiron
 from models import ENCODER_SHAPES, encoder, encoder_inputs
@@ -104,18 +103,3 @@ def test_a_cpu_export_can_be_built_for_the_gpu() -> None:
     retargeted = castiron.compile(model, inputs, target="cuda")
     on_gpu = tuple(tensor.cuda() for tensor in inputs)
     assert_same_bits(retargeted(*on_gpu), castiron.compile(model.cuda(), on_gpu)(*on_gpu))
-
-
-def test_tf32_follows_pytorchs_flag_at_compile_time(
-    gpu_target: Target, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    model, x = nn.Linear(1024, 1024), torch.randn(1024, 1024)
-    exact = model.weight.double() @ x.double().T + model.bias.double()[:, None]
-    precise = runnable(gpu_target, model, x)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
-    fast = runnable(gpu_target, model, x)
-
-    def relative_error(compiled: castiron.Module) -> float:
-        return ((compiled(x.cuda()).cpu() - exact.T).norm() / exact.norm()).item()
-
-    assert relative_error(precise) < 1e-5 < relative_error(fast) < 1e-3

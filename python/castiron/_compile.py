@@ -76,9 +76,13 @@ def compile(
 
     example_device = _export.example_device(exported)
     resolved = resolve_target(example_device if target is None else target, example_device)
-    allow_tf32 = resolved.name != "cpu" and torch.backends.cuda.matmul.fp32_precision == "tf32"
     program = _native.compile(
-        _export.graph_json(exported, graph), resolved.name, portable, allow_tf32, options
+        _export.graph_json(exported, graph),
+        resolved.name,
+        portable,
+        tf32_matmuls=torch.backends.cuda.matmul.fp32_precision == "tf32",
+        tf32_convolutions=torch.backends.cudnn.conv.fp32_precision == "tf32",  # type: ignore[attr-defined]
+        options=options,
     )
     if isinstance(model, nn.Module):
         program.call_structure = add_signature(program.call_structure, model.forward)

@@ -41,7 +41,12 @@ class ImportOptions:
     mutable_buffers: list[str]
 
 def compile(
-    graph_json: str, target: str, portable: bool, allow_tf32: bool, options: ImportOptions = ...
+    graph_json: str,
+    target: str,
+    portable: bool,
+    tf32_matmuls: bool,
+    tf32_convolutions: bool,
+    options: ImportOptions = ...,
 ) -> Program: ...
 def is_known_operator(name: str, /) -> bool: ...
 def register_host_function(name: str, function: Callable[[dict[str, Any]], list[Any]], /) -> None: ...

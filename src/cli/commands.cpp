@@ -48,7 +48,7 @@ void compile_command(const CompileArguments& arguments) {
   const std::string graph_json = archive.graph_json();
   const Program program = compile(graph_json, {.target = resolve_target(arguments.target, graph_json),
                                                .portable = arguments.portable,
-                                               .allow_tf32 = arguments.allow_tf32,
+                                               .allow_tf32 = {arguments.allow_tf32, arguments.allow_tf32},
                                                .import = {.host_operators = arguments.host_operators,
                                                           .weight_identities = archive.weight_identities(),
                                                           .mutable_buffers = arguments.mutable_buffers}});

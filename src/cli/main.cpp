@@ -28,7 +28,8 @@ int run_command_line(int argc, char** argv) {
                       "cpu, cuda, or a GPU architecture such as sm_90 (default: where it was exported)");
   compile->add_flag("--portable", compilation.portable,
                     "Use cuBLASLt and generated loops, not tuned kernels");
-  compile->add_flag("--allow-tf32", compilation.allow_tf32, "Let float32 matmuls on a GPU use TF32");
+  compile->add_flag("--allow-tf32", compilation.allow_tf32,
+                    "Let float32 matmuls and convolutions on a GPU use TF32");
   compile->add_option("--host-op", compilation.host_operators, "The schema of an operator to run on the host")
       ->allow_extra_args(false);
   compile

@@ -55,7 +55,7 @@ std::string label_of(const Group& group) {
 // Turns graphs into plans, and collects each distinct kernel once.
 class Planner {
  public:
-  Planner(const Generator& generator, bool allow_tf32) : generator_(generator), allow_tf32_(allow_tf32) {}
+  explicit Planner(const Generator& generator) : generator_(generator) {}
 
   Plan plan(ir::Graph graph, const SizeClass& sizes) {
     if (enabled("split-matmuls")) {
@@ -92,7 +92,7 @@ class Planner {
  private:
   MatmulStep library_step(const ir::Value& matmul, const Schedule& scheduled) const {
     MatmulStep step{scheduled.view_of(matmul.input(0)), scheduled.view_of(matmul.input(1)), std::nullopt,
-                    scheduled.view_of(matmul), allow_tf32_};
+                    scheduled.view_of(matmul), generator_.capabilities.allows_tf32(matmul)};
     if (matmul->inputs.size() > 2) {
       step.bias = scheduled.view_of(matmul.input(2));
     }
@@ -115,7 +115,6 @@ class Planner {
   }
 
   const Generator& generator_;
-  bool allow_tf32_;
   std::vector<KernelSource> sources_;
   std::unordered_map<std::string, int> numbers_;
 };
@@ -123,9 +122,9 @@ class Planner {
 }  // namespace
 
 Program compile(std::string_view graph_json, const CompileOptions& options) {
-  const Generator generator = options.target == "cpu"
-                                  ? cpu::make_generator()
-                                  : cuda::make_generator(options.target, options.portable);
+  const Generator generator =
+      options.target == "cpu" ? cpu::make_generator()
+                              : cuda::make_generator(options.target, options.portable, options.allow_tf32);
 
   PhaseTimer timer;
   ImportedProgram imported = import_program(graph_json, options.import);
@@ -140,7 +139,7 @@ Program compile(std::string_view graph_json, const CompileOptions& options) {
   program.state_bytes = std::move(optimized.state_bytes);
   program.placements = std::move(optimized.placements);
 
-  Planner planner(generator, options.allow_tf32);
+  Planner planner(generator);
   program.prepare = planner.plan(optimized.prepare, {});
   StagedProgram staged = cut_into_stages(optimized.main, program.signature.outputs.size(), imported.script);
   program.script = std::move(staged.script);

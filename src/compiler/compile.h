@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/tf32.h"
 #include "import/options.h"
 #include "runtime/program.h"
 
@@ -14,7 +15,7 @@ struct CompileOptions {
   std::string target = "cpu";
   /// Use only what every GPU has, even where the target has a tuned path.
   bool portable = false;
-  bool allow_tf32 = false;
+  Tf32 allow_tf32;
   ImportOptions import;
 };
 

@@ -134,6 +134,13 @@ Value matmul(const Value& a, const Value& b, const Value& bias, std::optional<DT
   return {Matmul{}, result, shape, std::move(inputs)};
 }
 
+Value as_convolution(const Value& product) {
+  if (product.as<Matmul>() == nullptr) {
+    return product;
+  }
+  return {Matmul{.convolves = true}, product.dtype(), product.shape(), product->inputs};
+}
+
 Value attention(const Value& q, const Value& k, const Value& v, const Value& bias, Attention options) {
   CASTIRON_ASSERT(q.rank() == 4 && k.rank() == 4 && v.rank() == 4);
   CASTIRON_ASSERT(is_float(q.dtype()) && q.dtype() == k.dtype() && q.dtype() == v.dtype());

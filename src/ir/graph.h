@@ -120,7 +120,8 @@ struct Reduce {
 
 /// a[batch, m, k] and b[batch, n, k], with an optional bias[n] of the result's dtype, give [batch, m, n].
 struct Matmul {
-  bool fused = false;  ///< Runs on the target's own kernel, which takes the ops after it as an epilogue.
+  bool fused = false;      ///< Runs on the target's own kernel, which takes the ops after it as an epilogue.
+  bool convolves = false;  ///< It stands for a convolution, and so follows their flag for TF32.
   bool operator==(const Matmul&) const = default;
 };
 

@@ -20,6 +20,9 @@ struct Capabilities {
   /// Whether it has a kernel for grouped matmuls. Otherwise its matmul library takes a group at a time.
   bool fuses_grouped_matmuls = false;
 
+  /// Whether this float32 matmul or convolution may round its operands to TF32.
+  std::function<bool(const ir::Value& product)> allows_tf32 = [](const ir::Value&) { return false; };
+
   /// Whether its own kernel can run this matmul, given operands that are contiguous along k.
   std::function<bool(const ir::Value& matmul)> fuses_matmul = [](const ir::Value&) { return false; };
   /// Into how many parts to cut a fused matmul's sum at these sizes. `summed_for_free` says that a kernel

@@ -74,7 +74,9 @@ class LayoutChooser {
     for (const Value& operand : {node.input(0), node.input(1)}) {
       operands.push_back(kernel_reads(operand) ? operand : stored_matrix(operand));
     }
-    Value product(ir::Matmul{.fused = true}, node.dtype(), node.shape(), operands);
+    ir::Matmul options = *node.as<ir::Matmul>();
+    options.fused = true;
+    Value product(options, node.dtype(), node.shape(), operands);
     if (node->inputs.size() < 3) {
       return product;
     }

@@ -52,7 +52,7 @@ Value unfolded(const Value& node, const ir::Convolution& options, const Value& b
   const Value rows = as_rows(windows, weight, options.groups);
   const Value filters =
       ir::reshape(weight, {options.groups, floor_div(weight.size(0), options.groups), rows.size(2)});
-  return ir::reshape(ir::transpose(ir::matmul(rows, filters, bias), 0, 1), node.shape());
+  return ir::reshape(ir::transpose(ir::as_convolution(ir::matmul(rows, filters, bias)), 0, 1), node.shape());
 }
 
 Value decompose(const Value& node, const ir::Convolution& options) {

@@ -64,7 +64,8 @@ Value join(const Value& input, const std::vector<Value>& matmuls) {
     }
   }
   const Value bias = biases.empty() ? Value() : ir::concat(biases, 0);
-  return ir::matmul(input, ir::concat(weights, 1), bias, matmuls[0].dtype());
+  const Value joined = ir::matmul(input, ir::concat(weights, 1), bias, matmuls[0].dtype());
+  return matmuls[0].as<ir::Matmul>()->convolves ? ir::as_convolution(joined) : joined;
 }
 
 }  // namespace
@@ -74,9 +75,9 @@ ir::Graph join_matmuls(const ir::Graph& graph) {
     std::vector<Value> members;
     Value joined;
   };
-  using Key = std::tuple<Value, DType, size_t>;
+  using Key = std::tuple<Value, DType, size_t, bool>;
   const auto key_of = [](const Value& matmul) {
-    return Key{matmul.input(0), matmul.dtype(), matmul->inputs.size()};
+    return Key{matmul.input(0), matmul.dtype(), matmul->inputs.size(), matmul.as<ir::Matmul>()->convolves};
   };
 
   const ir::Users users = ir::users_of(graph);

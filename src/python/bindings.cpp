@@ -94,13 +94,15 @@ void bind_program(nb::module_& module) {
 
   module.def(
       "compile",
-      [](std::string_view graph_json, std::string target, bool portable, bool allow_tf32,
-         const ImportOptions& import) {
-        return compile(
-            graph_json,
-            {.target = std::move(target), .portable = portable, .allow_tf32 = allow_tf32, .import = import});
+      [](std::string_view graph_json, std::string target, bool portable, bool tf32_matmuls,
+         bool tf32_convolutions, const ImportOptions& import) {
+        return compile(graph_json, {.target = std::move(target),
+                                    .portable = portable,
+                                    .allow_tf32 = {tf32_matmuls, tf32_convolutions},
+                                    .import = import});
       },
-      "graph_json"_a, "target"_a, "portable"_a, "allow_tf32"_a, "options"_a = ImportOptions(), WithoutGil());
+      "graph_json"_a, "target"_a, "portable"_a, "tf32_matmuls"_a, "tf32_convolutions"_a,
+      "options"_a = ImportOptions(), WithoutGil());
   module.def("is_known_operator", &is_known_operator);
   module.def("register_host_function", &register_python_function);
 }

@@ -41,10 +41,14 @@ struct TensorMap {
   /// One for each axis between the first and the last makes this an im2col map, whose box is {windows,
   /// channels}.
   std::vector<WindowStarts> windows = {};
+  bool rounds_to_tf32 = false;  ///< Unless TF32 is forbidden where the engine runs.
 };
 
+/// An int64_t: 1 if TF32 is forbidden where the engine runs, and otherwise 0.
+struct Tf32Ban {};
+
 /// One kernel parameter: a pointer, an int64_t or a CUtensorMap.
-using Argument = std::variant<Buffer, Expr, TensorMap>;
+using Argument = std::variant<Buffer, Expr, TensorMap, Tf32Ban>;
 
 /// What a CPU kernel returns. It finishes its range safely after a fault.
 enum class KernelStatus : uint8_t { Ok, IndexOutOfRange, DivisionByZero };

@@ -63,7 +63,12 @@ inline auto fields(const WindowStarts& /*record*/) {
 
 inline auto fields(const TensorMap& /*record*/) {
   return std::tuple{Field{"view", &TensorMap::view}, Field{"box", &TensorMap::box},
-                    Field{"windows", &TensorMap::windows}};
+                    Field{"windows", &TensorMap::windows},
+                    Field{"rounds_to_tf32", &TensorMap::rounds_to_tf32}};
+}
+
+inline auto fields(const Tf32Ban& /*record*/) {
+  return std::tuple{};
 }
 
 inline auto fields(const Kernel& /*record*/) {
@@ -138,7 +143,7 @@ inline auto names(Target::Device /*value*/) {
 }
 
 inline auto names(const Argument& /*value*/) {
-  return std::array{"buffer", "size", "tensor_map"};
+  return std::array{"buffer", "size", "tensor_map", "tf32_ban"};
 }
 
 inline auto names(const decltype(Step::action)& /*value*/) {

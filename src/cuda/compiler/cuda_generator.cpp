@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/switches.h"
 #include "codegen/row_operation.h"
+#include "cuda/compiler/matmul_precision.h"
 #include "cuda/compiler/matmul_tiles.h"
 
 namespace castiron::cuda {
@@ -37,7 +38,7 @@ GeneratedStep generate(const Group& group, const Schedule& schedule, bool tuned)
 
 }  // namespace
 
-Generator make_generator(const std::string& architecture, bool portable) {
+Generator make_generator(const std::string& architecture, bool portable, Tf32 tf32) {
   check_architecture(architecture);
   const bool tuned = architecture == "sm_90" && !portable;
 
@@ -46,12 +47,17 @@ Generator make_generator(const std::string& architecture, bool portable) {
   Capabilities& capabilities = generator.capabilities;
   capabilities.library_matmul_dtypes = {DType::Float16, DType::BFloat16, DType::Float32, DType::Float64};
   capabilities.scatters_in_parallel = true;
+  capabilities.allows_tf32 = [tf32](const ir::Value& product) { return allows_tf32(tf32, product); };
   if (tuned && enabled("fused-matmul")) {
-    capabilities.fuses_matmul = can_fuse_matmul;
+    capabilities.fuses_matmul = [tf32](const ir::Value& matmul) {
+      return suits_tensor_cores(tf32, matmul) && can_fuse_matmul(matmul);
+    };
     capabilities.matmul_splits = choose_splits;
   }
   if (tuned && enabled("fused-convolution")) {
-    capabilities.fuses_convolution = can_fuse_convolution;
+    capabilities.fuses_convolution = [tf32](const ir::Value& convolution) {
+      return suits_tensor_cores(tf32, convolution) && can_fuse_convolution(convolution);
+    };
   }
   if (enabled("fused-attention")) {
     capabilities.fuses_attention = can_fuse_attention;

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "base/tf32.h"
 #include "codegen/generator.h"
 
 namespace castiron::cuda {
@@ -10,14 +11,16 @@ namespace castiron::cuda {
 /// An H100's. It only steers choices: every kernel is right on any number.
 constexpr int kMultiprocessors = 132;
 
-/// `architecture` is "sm_90" or the like. On sm_90, matmuls in the half types are our own unless `portable`.
-Generator make_generator(const std::string& architecture, bool portable);
+/// `architecture` is "sm_90" or the like. On sm_90, matmuls in the half types and TF32 are our own unless
+/// `portable`.
+Generator make_generator(const std::string& architecture, bool portable, Tf32 tf32);
 
 /// Elementwise loops, row reductions and scatters.
 GeneratedStep generate_loop(const Group& group, const Schedule& schedule);
 
 GeneratedStep generate_row_operation(const Group& group, const Schedule& schedule);
 
+/// Whether the shapes fit our own kernel. matmul_precision.h says whether the dtype does.
 bool can_fuse_matmul(const ir::Value& matmul);
 bool can_fuse_convolution(const ir::Value& convolution);
 /// For either of those.

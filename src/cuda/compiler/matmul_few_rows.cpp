@@ -38,8 +38,8 @@ static constexpr int kParts = {parts};
 }  // namespace
 
 bool has_few_rows(const ir::Value& product, std::span<const int64_t> sizes) {
-  return product.as<ir::Matmul>() != nullptr && evaluate(product.size(1), sizes) <= kMostRows &&
-         enabled("few-rows");
+  return product.as<ir::Matmul>() != nullptr && is_half(product.input(0).dtype()) &&
+         evaluate(product.size(1), sizes) <= kMostRows && enabled("few-rows");
 }
 
 GeneratedStep generate_few_rows(const Group& group, const Schedule& schedule) {

@@ -1,6 +1,4 @@
 // Instantiates src/cuda/kernels/matmul_sm90.cuh for a matmul or a convolution.
-#include <algorithm>
-
 #include "base/error.h"
 #include "cuda/compiler/cuda_generator.h"
 #include "cuda/compiler/kernel_text.h"
@@ -27,11 +25,12 @@ int as_int(const Expr& constant) {
 TensorMap map_of_a(const ir::Value& product, const Schedule& schedule, const MatmulTiling& tiling) {
   const View view = schedule.view_of(product.input(0));
   const int rows = tiling.copied_rows;
+  const int depth = tile_depth(size_of(view.dtype));
   const auto* convolution = product.as<ir::Convolution>();
   if (convolution == nullptr) {
-    return {distinct_matrices(view), {1, rows, kTileDepth}};
+    return {distinct_matrices(view), {1, rows, depth}};
   }
-  TensorMap map{view, {rows, kTileDepth}};
+  TensorMap map{view, {rows, depth}};
   for (const int axis : {0, 1}) {
     const ir::Window& window = convolution->windows[axis];
     const Expr reach = (product.input(1).size(1 + axis) - 1) * window.dilation;
@@ -46,14 +45,15 @@ TensorMap map_of_a(const ir::Value& product, const Schedule& schedule, const Mat
 TensorMap map_of_b(const ir::Value& product, const Schedule& schedule, const MatmulTiling& tiling,
                    int parts) {
   View view = distinct_matrices(schedule.view_of(matrices_of_b(product)));
+  const int depth = tile_depth(size_of(view.dtype));
   if (tiling.lanes <= 2) {
-    return {view, {1, tiling.columns / parts, kTileDepth}};
+    return {view, {1, tiling.columns / parts, depth}};
   }
   const int pairs = tiling.lanes / 2;
   const Expr row = view.strides[1];
   view.shape = {view.shape[0], pairs, floor_div(view.shape[1], tiling.lanes), 2, view.shape[2]};
   view.strides = {view.strides[0], 2 * row, tiling.lanes * row, row, 1};
-  return {view, {1, pairs, 4, 2, kTileDepth}};
+  return {view, {1, pairs, 4, 2, depth}};
 }
 
 std::string operand_config(const TensorMap& map, int stages, int sharers = 1, bool stays = false) {
@@ -74,18 +74,12 @@ std::string window_config(const ir::Value& product) {
   return fmt::format("ConvolutionWindow<{}, {}>", axis_config(0), axis_config(1));
 }
 
-bool writes_in_place(const Body& body) {
-  return std::ranges::any_of(body.instructions, [&](const Instruction& instruction) {
-    return instruction.kind == Instruction::Kind::Load && body.buffers[instruction.buffer].written;
-  });
-}
-
 std::string config(const ir::Value& product, const MatmulShape& shape, const MatmulTiling& tiling,
-                   const TensorMap& a, const TensorMap& b, const Body& epilogue) {
-  std::string text = fmt::format("struct Config {{\nusing A = {};\nusing B = {};\nusing Window = {};\n",
-                                 operand_config(a, tiling.a_stages),
-                                 operand_config(b, tiling.b_stages, tiling.cluster_blocks, tiling.b_stays),
-                                 window_config(product));
+                   const TensorMap& a, const TensorMap& b) {
+  std::string text = fmt::format(
+      "struct Config {{\nusing Element = {};\nusing A = {};\nusing B = {};\nusing Window = {};\n",
+      storage_type(a.view.dtype), operand_config(a, tiling.a_stages),
+      operand_config(b, tiling.b_stages, tiling.cluster_blocks, tiling.b_stays), window_config(product));
   const auto define = [&](std::string_view name, auto value) {
     text += fmt::format("static constexpr auto {} = {};\n", name, value);
   };
@@ -96,14 +90,13 @@ std::string config(const ir::Value& product, const MatmulShape& shape, const Mat
   define("kTileColumns", tiling.columns);
   define("kConsumerRegisters", tiling.consumer_registers);
   define("kProducerRegisters", tiling.producer_registers());
-  define("kDepth", step_depth(range_of(shape.k).upper));
+  define("kDepthBytes", depth_bytes(range_of(shape.k).upper, shape.element_bytes));
   define("kParts", shape.parts);
   define("kLanes", tiling.lanes);
   define("kWholeRows", provably_divisible(shape.m, tiling.cluster_rows()));
   define("kWholeColumns", provably_divisible(shape.n * shape.parts, tiling.columns));
   define("kFillsRows", provably_less_equal(tiling.rows(), shape.m));
   define("kFillsColumns", provably_less_equal(tiling.columns, shape.n * shape.parts));
-  define("kWritesInPlace", writes_in_place(epilogue));
   define("kCopiedRows", tiling.copied_rows);
   define("kStripsAhead", tiling.strips_ahead);
   define("kStripsGained", tiling.strips_gained);
@@ -130,14 +123,14 @@ bool fits_tensor_map(const ir::Window& window, const Expr& taps) {
 
 bool can_fuse_matmul(const ir::Value& matmul) {
   const ir::Value& a = matmul.input(0);
-  return is_half(a.dtype()) && provably_less(0, a.size(2)) &&
-         provably_divisible(a.size(2) * size_of(a.dtype()), kTensorAlignment);
+  return provably_less(0, a.size(2)) && provably_divisible(a.size(2) * size_of(a.dtype()), kTensorAlignment);
 }
 
 bool can_fuse_convolution(const ir::Value& convolution) {
-  const auto& [windows, groups] = *convolution.as<ir::Convolution>();
+  const ir::Convolution& options = *convolution.as<ir::Convolution>();
+  const std::vector<ir::Window>& windows = options.windows;
   const ir::Value& weight = convolution.input(1);
-  if (!is_half(convolution.dtype()) || groups != 1 || windows.size() > 2 || !is_static(weight.shape())) {
+  if (options.groups != 1 || windows.size() > 2 || !is_static(weight.shape())) {
     return false;
   }
   bool is_pointwise = true;
@@ -152,7 +145,7 @@ bool can_fuse_convolution(const ir::Value& convolution) {
   }
   // A plain matmul reads the first in place. Thin patches would waste most of each tile, and unfolding them
   // costs only one copy.
-  return !is_pointwise && (overlaps || weight.size(-1).offset() >= kTileDepth / 2);
+  return !is_pointwise && (overlaps || weight.size(-1).offset() >= tile_depth(size_of(weight.dtype())) / 2);
 }
 
 GeneratedStep generate_matmul(const Group& group, const Schedule& schedule) {
@@ -163,22 +156,25 @@ GeneratedStep generate_matmul(const Group& group, const Schedule& schedule) {
   const MatmulShape shape = shape_of(product, group.pairs_columns);
   const MatmulTiling tiling =
       choose_tiling(problem_of(shape, schedule.typical_sizes, cost_of_epilogue(group, schedule)));
-  const TensorMap a = map_of_a(product, schedule, tiling);
-  const TensorMap b = map_of_b(product, schedule, tiling, shape.parts);
+  TensorMap a = map_of_a(product, schedule, tiling);
+  TensorMap b = map_of_b(product, schedule, tiling, shape.parts);
+  a.rounds_to_tf32 = b.rounds_to_tf32 = a.view.dtype == DType::Float32;
   const Body body = lower_epilogue(group, schedule, tiling.lanes);
   BodyPrinter printer(body, epilogue_variables());
 
   KernelFrame frame;
   frame.kind = product.as<ir::Matmul>() != nullptr ? "matmul" : "convolution";
   frame.header = "matmul_sm90.cuh";
-  frame.definitions = config(product, shape, tiling, a, b, body);
+  frame.definitions = config(product, shape, tiling, a, b);
   frame.parameters =
-      "const __grid_constant__ TensorMap map_a, const __grid_constant__ TensorMap map_b, Int64 backwards, ";
-  frame.arguments = {a, b, Expr(runs_backwards(group, schedule) ? 1 : 0)};
+      "const __grid_constant__ TensorMap map_a, const __grid_constant__ TensorMap map_b, Int64 backwards, "
+      "Int64 tf32_ban, ";
+  frame.arguments = {a, b, Expr(runs_backwards(group, schedule) ? 1 : 0), Tf32Ban{}};
   const std::string next_weight = add_next_weight(frame, group, schedule);
   frame.statements = print_epilogue(printer, tiling.lanes);
-  frame.statements += fmt::format("matmul<Config>(map_a, map_b, {}, backwards != 0, {}, epilogue);\n",
-                                  print_sizes(group, printer), next_weight);
+  frame.statements +=
+      fmt::format("matmul<Config>(map_a, map_b, {}, backwards != 0, tf32_ban != 0, {}, epilogue);\n",
+                  print_sizes(group, printer), next_weight);
 
   const Expr clusters = shape.batch * ceil_div(shape.m, tiling.cluster_rows()) *
                         ceil_div(shape.n * shape.parts, tiling.columns);

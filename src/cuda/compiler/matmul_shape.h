@@ -11,7 +11,8 @@ struct MatmulShape {
   Expr n;  ///< A pair of columns counts as one.
   Expr k;  ///< In each tap.
   int64_t taps = 1;
-  int parts = 1;  ///< 2 where columns are paired.
+  int parts = 1;          ///< 2 where columns are paired.
+  int element_bytes = 2;  ///< Of the operands.
 };
 
 MatmulShape shape_of(const ir::Value& product, bool pairs_columns);

@@ -13,7 +13,7 @@ namespace castiron::cuda {
 namespace {
 
 // An H100's rates, fitted to timelines of whole models. These are for each multiprocessor,
-constexpr double kMultiplyAddsPerClock = 2048;
+constexpr double kMultipliedBytesPerClock = 4096;  // Multiplications, times the size of an operand.
 constexpr double kSharedBytesPerClock = 128;
 constexpr double kLoadBytesPerClock = 54;
 constexpr double kStoreBytesPerClock = 18;
@@ -38,11 +38,11 @@ double overlapped(double first, double second) {
 // Of one tile's mainloop, were its operands there.
 double multiply_clocks(const MatmulTiling& tiling, const MatmulProblem& problem) {
   const double rows = tiling.rows();
-  const double depth = step_depth(problem.k);
-  const double shared_bytes = rows / kSlabRows * (kSlabRows + tiling.columns) * depth * 2;
+  const double depth = depth_bytes(problem.k, problem.element_bytes);
+  const double shared_bytes = rows / kSlabRows * (kSlabRows + tiling.columns) * depth;
   return static_cast<double>(problem.steps()) *
-         std::max({rows * tiling.columns * depth / kMultiplyAddsPerClock, shared_bytes / kSharedBytesPerClock,
-                   kFewestStepClocks});
+         std::max({rows * tiling.columns * depth / kMultipliedBytesPerClock,
+                   shared_bytes / kSharedBytesPerClock, kFewestStepClocks});
 }
 
 // Of all of a multiprocessor's `tiles`. The first stages of b arrive before the kernel's time begins.
@@ -114,14 +114,15 @@ MatmulTiling choose_tiling(const MatmulProblem& problem) {
 }
 
 int choose_splits(const ir::Value& matmul, std::span<const int64_t> sizes, bool summed_for_free) {
-  const MatmulProblem whole = problem_of(shape_of(matmul, /*pairs_columns=*/false), sizes);
+  const MatmulProblem whole =
+      problem_of(shape_of(matmul, /*pairs_columns=*/false), sizes, {.stored_bytes = size_of(matmul.dtype())});
   if (has_few_rows(matmul, sizes) || is_forced(whole, "split1")) {
     return 1;
   }
   int best_splits = 1;
   double best_clocks = clocks_of(fastest_tiling(whole), whole);
   for (const int splits : kSplitChoices) {
-    if (!provably_divisible(matmul.input(0).size(2), splits * kTileDepth)) {
+    if (!provably_divisible(matmul.input(0).size(2), splits * tile_depth(whole.element_bytes))) {
       continue;
     }
     if (is_forced(whole, fmt::format("split{}", splits))) {

@@ -40,6 +40,7 @@ bool fit_stages(MatmulTiling& tiling, const MatmulProblem& problem) {
   const int room = tiling.shares_multiprocessor ? kHalfSharedBytes : kWholeSharedBytes;
   const int a_bytes = stage_bytes(tiling.rows());
   const int b_bytes = stage_bytes(tiling.columns);
+  const int depth = tile_depth(problem.element_bytes);
   const auto steps = static_cast<int>(std::clamp<int64_t>(problem.steps(), 2, kMostStages));
 
   // Where all of a weight's tiles fit, they arrive while the previous kernel runs.
@@ -49,10 +50,9 @@ bool fit_stages(MatmulTiling& tiling, const MatmulProblem& problem) {
   }
   tiling.b_stages = std::min((room - tiling.a_stages * a_bytes) / b_bytes, kMostStages);
   tiling.b_stays = problem.most_batch == 1 && problem.most_n <= tiling.columns / problem.parts &&
-                   problem.most_k <= tiling.b_stages / problem.taps * kTileDepth &&
-                   tiling.cluster_blocks == 1;
+                   problem.most_k <= tiling.b_stages / problem.taps * depth && tiling.cluster_blocks == 1;
   if (tiling.b_stays) {
-    tiling.b_stages = static_cast<int>(problem.taps * parts_of(problem.most_k, kTileDepth));
+    tiling.b_stages = static_cast<int>(problem.taps * parts_of(problem.most_k, depth));
     tiling.a_stages = std::min((room - tiling.b_stages * b_bytes) / a_bytes, kMostStages);
   }
   return tiling.a_stages >= std::min(steps, kFewestStages);
@@ -120,7 +120,7 @@ std::vector<MatmulTiling> all_tilings() {
 }  // namespace
 
 int64_t MatmulProblem::steps() const {
-  return taps * parts_of(k, kTileDepth);
+  return taps * parts_of(k, tile_depth(element_bytes));
 }
 
 MatmulProblem problem_of(const MatmulShape& shape, std::span<const int64_t> sizes,
@@ -134,6 +134,7 @@ MatmulProblem problem_of(const MatmulShape& shape, std::span<const int64_t> size
           .k = size(shape.k),
           .taps = shape.taps,
           .parts = shape.parts,
+          .element_bytes = shape.element_bytes,
           .most_lanes = lanes_for(shape.n, std::min(kTensorAlignment / epilogue.stored_bytes, kMostLanes)),
           .most_batch = most(shape.batch),
           .most_m = most(shape.m),
@@ -146,9 +147,10 @@ int stage_bytes(int rows) {
   return rows * kTileRowBytes + kStageBarrierBytes;
 }
 
-int step_depth(int64_t k) {
-  constexpr int kWgmmaDepth = 16;
-  return static_cast<int>(parts_of(std::clamp<int64_t>(k, 1, kTileDepth), kWgmmaDepth)) * kWgmmaDepth;
+int depth_bytes(int64_t k, int element_bytes) {
+  constexpr int kWgmmaBytes = 32;
+  const auto depth = static_cast<int>(std::clamp<int64_t>(k, 1, tile_depth(element_bytes)));
+  return parts_of(depth * element_bytes, kWgmmaBytes) * kWgmmaBytes;
 }
 
 int64_t MatmulTiling::tiles(const MatmulProblem& problem) const {

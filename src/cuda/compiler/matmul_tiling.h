@@ -27,6 +27,7 @@ struct MatmulProblem {
   int64_t k = 1;
   int64_t taps = 1;
   int parts = 1;
+  int element_bytes = 2;
   int most_lanes = 1;
   /// Upper bounds, over all sizes.
   int64_t most_batch = 1;
@@ -46,10 +47,13 @@ Integer parts_of(Integer total, std::type_identity_t<Integer> part) {
   return (total + part - 1) / part;
 }
 
-/// Elements of k in one stage of a queue.
-constexpr int kTileDepth = 64;
-constexpr int kTileRowBytes = kTileDepth * 2;
+constexpr int kTileRowBytes = 128;
 constexpr int kSlabRows = 64;
+
+/// Elements of k in one stage of a queue.
+constexpr int tile_depth(int element_bytes) {
+  return kTileRowBytes / element_bytes;
+}
 
 /// What each of two blocks on a multiprocessor can have.
 constexpr int kHalfSharedBytes = 113 * 1024;
@@ -57,8 +61,8 @@ constexpr int kHalfSharedBytes = 113 * 1024;
 /// Of a queue of tiles with so many rows, barriers included.
 int stage_bytes(int rows);
 
-/// How many of them are multiplied, if k is at most this.
-int step_depth(int64_t k);
+/// How much of a tile's row is multiplied, if k is at most this.
+int depth_bytes(int64_t k, int element_bytes);
 
 /// The kernel's Config says what these mean.
 struct MatmulTiling {

@@ -15,17 +15,21 @@ std::string wgmma(DType dtype, int columns, std::string_view accumulates, std::s
     sums += fmt::format("{}%{}", i == 0 ? "" : ", ", i);
     outputs += fmt::format("{}\"+f\"(sums[{}])", i == 0 ? "" : ", ", i);
   }
+  const std::string_view half_type = dtype == DType::Float16 ? "f16" : "bf16";
+  const bool is_tf32 = dtype == DType::Float32;
   return fmt::format(
       "asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, {0}, 0; "
-      "wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{2}.{2} {{{3}}}, {4}; }}\"\n: {5}\n: {6});",
-      accumulates, columns, dtype == DType::Float16 ? "f16" : "bf16", sums, operands, outputs, inputs);
+      "wgmma.mma_async.sync.aligned.m64n{1}k{7}.f32.{2}.{2} {{{3}}}, {4}; }}\"\n: {5}\n: {6});",
+      accumulates, columns, is_tf32 ? "tf32" : half_type, sums, operands, outputs, inputs, is_tf32 ? 8 : 16);
 }
 
 }  // namespace
 
 std::string wgmma_of_tiles(DType dtype, int columns) {
   const int a = columns / 2;
-  return wgmma(dtype, columns, fmt::format("%{}", a + 2), fmt::format("%{}, %{}, p, 1, 1, 0, 0", a, a + 1),
+  const std::string_view transposes = is_half(dtype) ? ", 0, 0" : "";  // Only the half types have these.
+  return wgmma(dtype, columns, fmt::format("%{}", a + 2),
+               fmt::format("%{}, %{}, p, 1, 1{}", a, a + 1, transposes),
                R"("l"(a), "l"(b), "r"(accumulate))");
 }
 

@@ -59,14 +59,11 @@ class TileFinisher {
     return kLanes == 1 ? 2 * thread + strip / 2 * 8 + strip % 2 : thread + 4 * strip;
   }
 
-  // Where tiles overlap, both store the same bits: that costs less than a test. A result smaller than the
-  // tile has only that one.
+  // Where tiles overlap, both store the same bits: that costs less than a test, and the planner never has an
+  // epilogue write over what it reads. A result smaller than the tile has only that one.
   bool is_own(int own_row, int strip) const {
-    const int row = row_at(own_row);
-    const int column = chunk_at(strip) * kLanes;
-    const bool is_repeated = row < tile_.repeated_rows || column < tile_.repeated_columns;
-    return !(Config::kWritesInPlace && is_repeated) && (Config::kFillsRows || row < sizes_.m) &&
-           (Config::kFillsColumns || column < sizes_.n);
+    return (Config::kFillsRows || row_at(own_row) < sizes_.m) &&
+           (Config::kFillsColumns || chunk_at(strip) * kLanes < sizes_.n);
   }
 
   /// The compiler shares between the rows what does not depend on them, such as a bias.

@@ -145,7 +145,7 @@ __forceinline__ void produce(Queue queue, const Copier& copier, const MatmulTile
 #pragma unroll 1
     for (int tap = 0; tap < Config::Window::kTaps; ++tap) {
 #pragma unroll 1
-      for (int k = 0; k < tiles.sizes.k; k += kMatmulDepth) {
+      for (int k = 0; k < tiles.sizes.k; k += MatmulTiles<Config>::kDepth) {
         queue.claim(Copier::kStepBytes);
         copy_step(queue.tile(), queue.filled(), tap, k);
         queue.advance();

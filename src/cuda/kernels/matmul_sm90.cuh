@@ -5,24 +5,25 @@
 // previous kernel, and at small sizes the weights have all arrived by the time that the activations exist.
 //
 // A Config has:
+//   Element: a half type, or float for TF32
 //   kWarpgroups: the consumers, each of which multiplies kSlabs times 64 rows by kTileColumns
 //   kTakesTurns: two consumers have a tile each, and one multiplies while the other runs its epilogue;
 //     otherwise they share each tile of kTileRows
 //   kConsumerRegisters, kProducerRegisters: what each has once they have traded, or 0 if they do not
 //   A and B, each an OperandConfig; only B can be shared or stay
 //   Window, a ConvolutionWindow or NoWindow
-//   kDepth: how much of a tile's 64 elements of k can be other than zero, as a multiple of 16
+//   kDepthBytes: how much of a tile's row can be other than zero, as a multiple of 32
 //   kParts: 2 if the epilogue pairs each column in b's first half with one in its second, and otherwise 1
 //   kLanes: the epilogue takes this many neighbouring columns at once; it divides both 8 and n
 //   kWholeRows, kWholeColumns: the tiles divide the result that way
 //   kFillsRows, kFillsColumns: the result is at least as large as a tile that way
-//   kWritesInPlace: the epilogue reads what it overwrites
 //   kCopiedRows: of a's tile; fewer than kTileRows if a never has as many
 //   kStripsAhead, kStripsGained: how far ahead the epilogue loads at first, and how much more at each strip
-//   multiply(sums, a, b, accumulate): one wgmma, 16 deep
+//   multiply(sums, a, b, accumulate): one wgmma, 32 bytes deep
 #pragma once
 
 #include "cuda/kernels/matmul_epilogue.cuh"
+#include "cuda/kernels/matmul_float32.cuh"
 #include "cuda/kernels/matmul_math.cuh"
 #include "cuda/kernels/matmul_operands.cuh"
 #include "cuda/kernels/matmul_prefetch.cuh"
@@ -44,17 +45,16 @@ void release(Barrier emptied) {
 
 template <class Config>
 __forceinline__ void multiply_step(TileSums<Config>& sums, UInt32 a, UInt32 b, bool is_first) {
-  constexpr int kWgmmaDepth = 16;
-  // A descriptor counts in 16 bytes.
-  constexpr int kElementsInUnit = 8;
-  constexpr int kSlabUnits = kSlabRows * kTileRowBytes / 16;
+  constexpr int kUnitBytes = 16;  // What a descriptor counts in.
+  constexpr int kWgmmaUnits = 2;
+  constexpr int kSlabUnits = kSlabRows * kTileRowBytes / kUnitBytes;
   begin_wgmma();
 #pragma unroll
-  for (int k = 0; k < Config::kDepth; k += kWgmmaDepth) {
+  for (int k = 0; k < Config::kDepthBytes / kUnitBytes; k += kWgmmaUnits) {
 #pragma unroll
     for (int slab = 0; slab < Config::kSlabs; ++slab) {
-      Config::multiply(sums[slab], tile_descriptor(a) + slab * kSlabUnits + k / kElementsInUnit,
-                       tile_descriptor(b) + k / kElementsInUnit, !is_first || k > 0);
+      Config::multiply(sums[slab], tile_descriptor(a) + slab * kSlabUnits + k, tile_descriptor(b) + k,
+                       !is_first || k > 0);
     }
   }
   commit_wgmma();
@@ -94,8 +94,21 @@ __forceinline__ void multiply_tiles(TileSums<Config>& sums, QueueA& a, QueueB& b
   release_used();
 }
 
+template <class Config, class QueueA, class QueueB>
+__forceinline__ void multiply_tiles_exactly(TileSums<Config>& sums, QueueA& a, QueueB& b, int own_row,
+                                            int steps) {
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step, a.advance(), b.advance()) {
+    b.filled().wait(b.parity);
+    a.filled().wait(a.parity);
+    multiply_step_exactly<Config>(sums, a.tile() + own_row * kTileRowBytes, b.tile());
+    release<typename Config::A>(a.emptied());
+    release<typename Config::B>(b.emptied());
+  }
+}
+
 template <class Config, class QueueA, class QueueB, class Epilogue>
-__forceinline__ void consume(QueueA a, QueueB b, int warp, const MatmulTiles<Config>& tiles,
+__forceinline__ void consume(QueueA a, QueueB b, int warp, const MatmulTiles<Config>& tiles, bool bans_tf32,
                              const Epilogue& epilogue) {
   const int warpgroup = natural_div(warp, kWarpsInGroup);
   const int own_row = Config::kTakesTurns ? 0 : warpgroup * Config::kSlabs * kSlabRows;
@@ -116,11 +129,19 @@ __forceinline__ void consume(QueueA a, QueueB b, int warp, const MatmulTiles<Con
       if constexpr (Config::B::kStays) {
         b = {b.tiles, b.barriers};
       }
-      multiply_tiles<Config>(sums, a, b, own_row, tiles.steps(), [&] {
+      const auto pass_turn = [&] {
         if (Config::kTakesTurns && number + tiles.stride() < tiles.count()) {
           turns.pass();
         }
-      });
+      };
+      if constexpr (kSame<typename Config::Element, float>) {
+        if (bans_tf32) {
+          multiply_tiles_exactly<Config>(sums, a, b, own_row, tiles.steps());
+          pass_turn();
+          return;
+        }
+      }
+      multiply_tiles<Config>(sums, a, b, own_row, tiles.steps(), pass_turn);
     };
     const int warp_row = own_row + natural_mod(warp, kWarpsInGroup) * (kSlabRows / kWarpsInGroup);
     TileFinisher<Config, Epilogue>(epilogue, tile, warp_row, tiles.sizes).run(sums, multiply);
@@ -130,7 +151,8 @@ __forceinline__ void consume(QueueA a, QueueB b, int warp, const MatmulTiles<Con
 /// The consumer warpgroups come first in the block, then the producers of a and of b.
 template <class Config, class Epilogue>
 __forceinline__ void matmul(const TensorMap& map_a, const TensorMap& map_b, MatmulSizes sizes,
-                            bool runs_backwards, const NextWeight& next_weight, const Epilogue& epilogue) {
+                            bool runs_backwards, bool bans_tf32, const NextWeight& next_weight,
+                            const Epilogue& epilogue) {
   using QueueA = TileQueue<Config::kTileRows, Config::A::kStages>;
   using QueueB = TileQueue<Config::kTileColumns, Config::B::kStages>;
   constexpr int kConsumerWarps = Config::kWarpgroups * kWarpsInGroup;
@@ -170,6 +192,6 @@ __forceinline__ void matmul(const TensorMap& map_a, const TensorMap& map_b, Matm
     if constexpr (Config::kConsumerRegisters > 0) {
       grow_registers<Config::kConsumerRegisters>();
     }
-    consume<Config>(a, b, warp, tiles, epilogue);
+    consume<Config>(a, b, warp, tiles, bans_tf32, epilogue);
   }
 }

@@ -13,15 +13,10 @@ struct MatmulSizes {
   int width = 1;
 };
 
-constexpr int kMatmulDepth = kTileRowBytes / 2;  // Elements of k in one tile.
-
 struct MatmulTile {
   int batch;
   int row;
   int column;
-  /// So many of its first rows and columns are another tile's too.
-  int repeated_rows = 0;
-  int repeated_columns = 0;
 };
 
 /// The blocks of a cluster take tiles one below the other, which have b in common.
@@ -30,6 +25,7 @@ struct MatmulTiles {
   static constexpr int kClusterBlocks = Config::B::kSharers;
   static constexpr int kClusterRows = kClusterBlocks * Config::kTileRows;
   static constexpr int kColumns = Config::kTileColumns / Config::kParts;
+  static constexpr int kDepth = kTileRowBytes / sizeof(typename Config::Element);
 
   MatmulSizes sizes;
   bool runs_backwards;
@@ -42,7 +38,7 @@ struct MatmulTiles {
   static int rank() { return blockIdx.x % kClusterBlocks; }
   int down() const { return natural_div(sizes.m + kClusterRows - 1, kClusterRows); }
   int across() const { return natural_div(sizes.n + kColumns - 1, kColumns); }
-  int steps_in_tap() const { return natural_div(sizes.k + kMatmulDepth - 1, kMatmulDepth); }
+  int steps_in_tap() const { return natural_div(sizes.k + kDepth - 1, kDepth); }
   int steps() const { return Config::Window::kTaps * steps_in_tap(); }
 
   /// Tiles run down a band and then across it, so that those in flight share their operands in L2.
@@ -60,8 +56,7 @@ struct MatmulTiles {
     // A tile that would overhang moves back, so that it needs no zeros filled in and no tests for the edge.
     const int rows_back = Config::kWholeRows ? 0 : overhang(row, Config::kTileRows, sizes.m);
     const int columns_back = Config::kWholeColumns ? 0 : overhang(column, kColumns, sizes.n);
-    return {natural_div(number, down() * across()), row - rows_back, column - columns_back, rows_back,
-            columns_back};
+    return {natural_div(number, down() * across()), row - rows_back, column - columns_back};
   }
 
   static int overhang(int start, int length, int size) {

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "cuda/runtime/driver.h"
+#include "cuda/runtime/tf32.h"
 
 namespace castiron::cuda {
 
@@ -47,6 +48,7 @@ KernelLaunch::KernelLaunch(const Function& function, const Step& step, std::span
         note_use(buffer);
       },
       [&](const Expr& size) { parameters_.emplace_back(evaluate(size, sizes)); },
+      [&](Tf32Ban) { parameters_.emplace_back(int64_t{is_tf32_forbidden() ? 1 : 0}); },
       [&](const TensorMap& map) {
         parameters_.emplace_back(Map{.layout = TensorMapLayout(map, sizes), .buffer = map.view.buffer});
         note_use(map.view.buffer);

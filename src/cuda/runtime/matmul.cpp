@@ -3,11 +3,11 @@
 #include "cuda/runtime/matmul.h"
 
 #include <array>
-#include <cstdlib>
 #include <string_view>
 
 #include "base/error.h"
 #include "cuda/runtime/kernel_launch.h"
+#include "cuda/runtime/tf32.h"
 
 namespace castiron::cuda {
 namespace {
@@ -56,10 +56,8 @@ cublasComputeType_t compute_type_of(DType dtype, bool allow_tf32) {
   if (dtype == DType::Float64) {
     return CUBLAS_COMPUTE_64F;
   }
-  const char* override_tf32 = std::getenv("NVIDIA_TF32_OVERRIDE");
-  const bool forbidden = override_tf32 != nullptr && std::string_view(override_tf32) == "0";
-  return dtype == DType::Float32 && allow_tf32 && !forbidden ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                             : CUBLAS_COMPUTE_32F;
+  return dtype == DType::Float32 && allow_tf32 && !is_tf32_forbidden() ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                                       : CUBLAS_COMPUTE_32F;
 }
 
 /// What holds for the start of every row of every matrix, wherever the buffer lies.

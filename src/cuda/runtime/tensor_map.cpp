@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "cuda/runtime/driver.h"
+#include "cuda/runtime/tf32.h"
 #include "runtime/sizes.h"
 
 namespace castiron::cuda {
@@ -13,8 +14,11 @@ namespace {
 constexpr cuuint64_t kStrideAlignment = 16;
 constexpr size_t kMostAxes = 5;
 
-CUtensorMapDataType data_type_of(DType dtype) {
-  switch (dtype) {
+CUtensorMapDataType data_type_of(const TensorMap& map) {
+  if (map.rounds_to_tf32 && !is_tf32_forbidden()) {
+    return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;  // The copy rounds to nearest, where wgmma would truncate.
+  }
+  switch (map.view.dtype) {
     case DType::Float16: return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
     case DType::BFloat16: return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
     case DType::Float32: return CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
@@ -29,7 +33,7 @@ CUtensorMapDataType data_type_of(DType dtype) {
 }  // namespace
 
 TensorMapLayout::TensorMapLayout(const TensorMap& map, std::span<const int64_t> sizes)
-    : data_type_(data_type_of(map.view.dtype)), box_(map.box.rbegin(), map.box.rend()) {
+    : data_type_(data_type_of(map)), box_(map.box.rbegin(), map.box.rend()) {
   const BoundView view = bind_view(map.view, sizes);
   CASTIRON_ASSERT(box_.size() + map.windows.size() == view.shape.size() && view.shape.size() <= kMostAxes);
   byte_offset_ = view.byte_offset;

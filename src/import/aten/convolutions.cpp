@@ -97,7 +97,7 @@ Value transposed_convolution(const Call& call, const Operands& operands) {
   const Value rows = ir::transpose(ir::reshape(x, {element_count(pixels), groups, depth}), 0, 1);
   const Value columns =
       ir::transpose(ir::reshape(weight, {groups, depth, element_count(taps) * filters}), 1, 2);
-  const Value products = ir::matmul(rows, columns, {}, compute_type(x.dtype()));
+  const Value products = ir::as_convolution(ir::matmul(rows, columns, {}, compute_type(x.dtype())));
   const Shape shape = splice(taps, 0, 0, splice(pixels, count + 1, 0, {groups * filters}));
   const Shape at = coordinates_of(shape);
   const Expr& filter = at[count + 1];
