@@ -54,8 +54,8 @@ def parse_arguments() -> argparse.Namespace:
         "workloads",
         nargs="*",
         metavar="NAME[:DTYPE]",
-        help=f"NAME is one of {', '.join(ALL_WORKLOADS)} (default: the first {len(WORKLOADS)}; one on a CPU). "
-        f"DTYPE, for BERT, ViT and ResNet, is one of {', '.join(DTYPES)} (default: float16; float32 on a CPU)",
+        help=f"of {', '.join(ALL_WORKLOADS)} (default: the first {len(WORKLOADS)}; one on a CPU). "
+        f"BERT, ViT and ResNet take {', '.join(DTYPES)} (default: float16; float32 on a CPU)",
     )
     parser.add_argument("--untuned", action="store_true", help="add a list of other sizes and dtypes")
     parser.add_argument(
