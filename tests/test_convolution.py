@@ -1,10 +1,10 @@
-"""Convolutions on our own sm_90 kernel, and the layout of what lies between them."""
+"""Convolutions on our own kernels, and the layout of what lies between them."""
 
 import torch
 from torch import nn
 from torch.export import Dim
 
-from support import Target, build, check, kinds
+from support import Target, assert_same_bits, build, check, kinds
 
 
 def image(*shape):
@@ -67,4 +67,35 @@ def test_nothing_is_transposed_between_the_library_matmuls():
         nn.Conv2d(16, 16, 1), nn.ReLU(), nn.Conv2d(16, 16, 1), nn.ReLU(), nn.Conv2d(16, 16, 1)
     )
     compiled = build(Target("cuda-portable"), model, image(2, 16, 9, 9).float())
-    assert kinds(compiled).count("loop") <= 4
+    assert kinds(compiled) == ["library_matmul", "loop"] * 3
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_tiles_on_the_cpu(cpu_target, dtype):
+    layers_and_shapes = [
+        (nn.Conv2d(300, 40, (3, 2), (2, 3), (2, 1), (1, 3)), (2, 300, 27, 23)),
+        (nn.Conv2d(12, 54, 3, padding=1, groups=3), (1, 12, 15, 14)),
+        (nn.Conv1d(5, 3, 4, 3), (3, 5, 400)),
+        (nn.Conv3d(3, 32, 3, (1, 2, 1), 1), (2, 3, 4, 7, 6)),
+        (nn.Sequential(nn.Conv1d(8, 64, 3), nn.GLU(1)), (2, 8, 20)),
+        (nn.ConvTranspose2d(20, 18, (4, 3), (2, 3), (1, 4), (1, 2), groups=2), (2, 20, 11, 13)),
+        (nn.ConvTranspose2d(6, 16, 2, (4, 3), dilation=(2, 5)), (1, 6, 9, 5)),
+        (nn.ConvTranspose3d(4, 8, 3), (1, 4, 5, 5, 5)),
+    ]
+    model = SideBySide(layer for layer, _ in layers_and_shapes).to(dtype)
+    inputs = [torch.randn(shape, dtype=dtype) for _, shape in layers_and_shapes]
+    spoilt = [
+        x.masked_fill(x > 3, torch.inf) for x in inputs
+    ]  # it must reach no pixel that it does not in eager
+    compiled = check(cpu_target, model, tuple(inputs), tuple(spoilt))
+    assert kinds(compiled).count("convolution") == len(model)
+
+
+def test_epilogues_and_weights_on_the_cpu(cpu_target):
+    model = nn.Sequential(nn.Conv2d(3, 64, 3), nn.BatchNorm2d(64), nn.ReLU(), nn.Conv2d(64, 32, 1)).eval()
+    compiled = check(cpu_target, model, image(2, 3, 20, 20).float())
+    assert kinds(compiled) == ["convolution", "convolution"]
+    for name, weight in compiled.state_dict().items():
+        assert_same_bits(weight, model.state_dict()[name])
+    tiled_bytes = model[0].weight.nbytes + model[3].weight.nbytes
+    assert compiled.report().memory.weight_bytes < 2 * tiled_bytes

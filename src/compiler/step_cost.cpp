@@ -57,10 +57,13 @@ Expr operations_done(const Group& group) {
   if (!anchor) {
     return 0;
   }
-  if (anchor.as<ir::Matmul>() != nullptr || anchor.as<ir::Convolution>() != nullptr) {
-    const int summed_from = anchor.as<ir::Matmul>() != nullptr ? 2 : 1;
-    return element_count(anchor.shape()) *
-           element_count(std::span(anchor.input(1).shape()).subspan(summed_from)) * 2;
+  if (anchor.as<ir::Matmul>() != nullptr) {
+    return element_count(anchor.shape()) * anchor.input(1).size(2) * 2;
+  }
+  if (const auto* convolution = anchor.as<ir::Convolution>()) {
+    const Shape& places = (convolution->transposed ? anchor.input(0) : anchor).shape();
+    return element_count(std::span(places).first(places.size() - 1)) *
+           element_count(anchor.input(1).shape()) * 2;
   }
   if (const auto* attention = anchor.as<ir::Attention>()) {
     const Expr rows = element_count(std::span(anchor.shape()).first(3));

@@ -90,9 +90,10 @@ Value convolution(const Value& x, const Value& weight, const Value& bias, const 
   CASTIRON_ASSERT(x.rank() == std::ssize(options.windows) + 2 && weight.rank() == x.rank());
   CASTIRON_ASSERT(x.dtype() == weight.dtype() && x.size(-1) == weight.size(-1) * options.groups);
   CASTIRON_ASSERT(provably_divisible(weight.size(0), options.groups));
+  const auto result_size = options.transposed ? covered_size : window_count;
   Shape shape{x.size(0)};
   for (int axis = 1; axis < x.rank() - 1; ++axis) {
-    shape.push_back(window_count(x.size(axis), weight.size(axis), options.windows[axis - 1]));
+    shape.push_back(result_size(x.size(axis), weight.size(axis), options.windows[axis - 1]));
   }
   shape.push_back(weight.size(0));
 

@@ -53,6 +53,8 @@ Value pad(const Value& x, int axis, const Expr& before, const Expr& after, const
 
 /// How many places a window of `taps` has along an axis of `size`.
 Expr window_count(const Expr& size, const Expr& taps, const Window& window);
+/// The reverse: the size of the axis that so many windows cover.
+Expr covered_size(const Expr& places, const Expr& taps, const Window& window);
 /// Slides `windows[i]`, of `taps[i]`, along axis `first_axis + i`. Those axes become the windows' places, and
 /// an axis for each one's taps is added at the end.
 Value unfold_windows(const Value& x, int first_axis, const Shape& taps, const std::vector<Window>& windows,

@@ -215,6 +215,11 @@ Expr window_count(const Expr& size, const Expr& taps, const Window& window) {
   return floor_div(padded - (taps - 1) * window.dilation - 1, window.stride) + 1;
 }
 
+Expr covered_size(const Expr& places, const Expr& taps, const Window& window) {
+  return (places - 1) * window.stride + (taps - 1) * window.dilation + 1 - window.pad_before -
+         window.pad_after;
+}
+
 Value unfold_windows(const Value& x, int first_axis, const Shape& taps, const std::vector<Window>& windows,
                      const Value& fill) {
   CASTIRON_ASSERT(taps.size() == windows.size());

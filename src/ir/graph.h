@@ -109,6 +109,10 @@ struct Window {
 struct Convolution {
   std::vector<Window> windows;
   int64_t groups = 1;
+  /// The windows slide over the result instead, one for each position of x, and add up where they overlap.
+  bool transposed = false;
+  /// `tile_convolutions` has laid out the operands. Its epilogue then sees one tile of filters at a time.
+  bool tiled = false;
   bool operator==(const Convolution&) const = default;
 };
 

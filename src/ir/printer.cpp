@@ -37,7 +37,8 @@ std::string describe(const Op& op) {
           [](const Scan& scan) { return fmt::format("scan {}", name_of(scan.op)); },
           [](const Argsort& sort) { return fmt::format("argsort descending={}", sort.descending); },
           [](const Convolution& convolution) {
-            return fmt::format("convolution groups={}", convolution.groups);
+            return fmt::format("convolution groups={} transposed={}", convolution.groups,
+                               convolution.transposed);
           },
           [](const Reduce& reduce) { return fmt::format("reduce {}", name_of(reduce.op)); },
           [](const Matmul& matmul) { return fmt::format("matmul fused={}", matmul.fused); },

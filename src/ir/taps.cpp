@@ -1,5 +1,7 @@
 #include "ir/taps.h"
 
+#include <algorithm>
+
 #include "ir/builder.h"
 
 namespace castiron::ir {
@@ -55,6 +57,39 @@ Value reduce_taps(ReduceOp op, const Shape& shape, const Shape& taps, const TapT
   }
   // The taps already are the last axis, so this needs none of the reshapes of `reduce`.
   return convert({Reduce{op}, compute_type(terms.dtype()), shape, {widen(terms)}}, terms.dtype());
+}
+
+Value fold_windows(const Value& x, int first_axis, const std::vector<Window>& windows, const Shape& image) {
+  const int count = static_cast<int>(windows.size());
+  const int rank = x.rank() - count;
+  // Without dilation, only every `stride`th tap can fall on a given pixel.
+  Shape tap_steps;
+  Shape candidates;
+  for (int i = 0; i < count; ++i) {
+    tap_steps.push_back(windows[i].dilation == 1 ? windows[i].stride : 1);
+    candidates.push_back(ceil_div(x.size(rank + i), tap_steps[i]));
+  }
+  const auto covering = [&](const Shape& domain, const Shape& candidate) {
+    Shape index = coordinates_of(std::span(domain).first(rank));
+    Expr covers = 1;
+    for (int i = 0; i < count; ++i) {
+      const Window& window = windows[i];
+      const Expr pixel = index[first_axis + i] + window.pad_before;
+      index.push_back(mod(pixel, tap_steps[i]) + candidate[i] * tap_steps[i]);
+      if (window.dilation == 1) {
+        index[first_axis + i] = floor_div(pixel, window.stride) - candidate[i];
+      } else {
+        const Expr start = pixel - candidate[i] * window.dilation;
+        index[first_axis + i] = floor_div(start, window.stride);
+        covers = min(covers, is_equal(mod(start, window.stride), 0));
+      }
+    }
+    return reindex_or(x, domain, index, constant(0.0, x.dtype()), covers);
+  };
+  Shape shape(x.shape().begin(), x.shape().begin() + rank);
+  std::ranges::copy(image, shape.begin() + first_axis);
+  return reduce_taps(x.dtype() == DType::Bool ? ReduceOp::Maximum : ReduceOp::Sum, shape, candidates,
+                     covering);
 }
 
 }  // namespace castiron::ir

@@ -23,4 +23,8 @@ using TapTerm = std::function<Value(const Shape& domain, const Shape& tap)>;
 /// that it fuses like any elementwise op; any other is a reduction.
 Value reduce_taps(ReduceOp op, const Shape& shape, const Shape& taps, const TapTerm& term);
 
+/// The reverse of `unfold_windows`, which adds up what overlaps: the axes from `first_axis` on become
+/// `image`, and those of the taps go. Each pixel looks for the windows that cover it.
+Value fold_windows(const Value& x, int first_axis, const std::vector<Window>& windows, const Shape& image);
+
 }  // namespace castiron::ir

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -30,10 +31,13 @@ struct Capabilities {
   std::function<int(const ir::Value& matmul, std::span<const int64_t> sizes, bool summed_for_free)>
       matmul_splits;
 
-  /// Whether its own kernel can run this convolution, once `fit_convolutions` has prepared the operands.
+  /// Whether its own kernel can run this convolution, once a pass has laid out the operands.
   std::function<bool(const ir::Value& convolution)> fuses_convolution = [](const ir::Value&) {
     return false;
   };
+  /// If set, that pass is `tile_convolutions`, with so many filters in a tile. If not, it is
+  /// `fit_convolutions`.
+  std::optional<int64_t> tile_filters;
 
   std::function<bool(const ir::Value& attention)> fuses_attention = [](const ir::Value&) { return false; };
 };

@@ -55,12 +55,46 @@ Value unfolded(const Value& node, const ir::Convolution& options, const Value& b
   return ir::reshape(ir::transpose(ir::as_convolution(ir::matmul(rows, filters, bias)), 0, 1), node.shape());
 }
 
+// A matmul gives what each pixel adds to every tap of its window, and the windows are then added up.
+Value folded(const Value& node, const ir::Convolution& options) {
+  const Value& x = node.input(0);
+  const Value& weight = node.input(1);
+  const Shape pixels(x.shape().begin(), x.shape().end() - 1);
+  const Shape taps = taps_of(weight);
+  const Expr groups = options.groups;
+  const Expr filters = floor_div(weight.size(0), groups);
+  const Expr& depth = weight.size(-1);
+
+  const Value rows = ir::transpose(ir::reshape(x, {element_count(pixels), groups, depth}), 0, 1);
+  const Value taps_first =
+      ir::transpose(ir::reshape(weight, {groups, filters, element_count(taps), depth}), 1, 2);
+  const Value columns = ir::reshape(taps_first, {groups, element_count(taps) * filters, depth});
+  const Value products = ir::as_convolution(ir::matmul(rows, columns, {}, compute_type(x.dtype())));
+
+  Shape shape = pixels;
+  shape.push_back(weight.size(0));
+  shape.insert(shape.end(), taps.begin(), taps.end());
+  const Shape at = coordinates_of(shape);
+  const Expr& filter = at[pixels.size()];
+  const Expr pixel = flatten(std::span(at).first(pixels.size()), pixels);
+  const Expr column = flatten(std::span(at).last(taps.size()), taps) * filters + mod(filter, max(filters, 1));
+  const Value windows = ir::reindex(products, shape, {floor_div(filter, max(filters, 1)), pixel, column});
+  return ir::fold_windows(windows, 1, options.windows, {node.shape().begin() + 1, node.shape().end() - 1});
+}
+
+Value unbiased(const Value& node, const ir::Convolution& options) {
+  if (options.transposed) {
+    return folded(node, options);
+  }
+  return node.input(1).size(-1) == 1 ? depthwise(node, options) : unfolded(node, options, {});
+}
+
 Value decompose(const Value& node, const ir::Convolution& options) {
   const Value bias = node->inputs.size() > 2 ? node.input(2) : Value();
-  if (options.groups == 1) {
+  if (options.groups == 1 && !options.transposed) {
     return unfolded(node, options, bias);
   }
-  const Value sums = node.input(1).size(-1) == 1 ? depthwise(node, options) : unfolded(node, options, {});
+  const Value sums = unbiased(node, options);
   return ir::convert(bias ? ir::widen(sums) + ir::widen(bias) : sums, node.dtype());
 }
 
@@ -69,7 +103,11 @@ Value decompose(const Value& node, const ir::Convolution& options) {
 ir::Graph decompose_convolutions(const ir::Graph& graph, const Capabilities& capabilities) {
   return ir::rewrite(graph, [&](const Value& node, const Value&) {
     const auto* options = node.as<ir::Convolution>();
-    return options != nullptr && !capabilities.fuses_convolution(node) ? decompose(node, *options) : node;
+    if (options == nullptr) {
+      return node;
+    }
+    const bool can_lay_out = !options->transposed || capabilities.tile_filters.has_value();
+    return can_lay_out && capabilities.fuses_convolution(node) ? node : decompose(node, *options);
   });
 }
 

@@ -33,13 +33,13 @@ int64_t bytes_of(const Shape& shape, DType dtype) {
   return (element_count(shape) * size_of(dtype)).offset();
 }
 
-// A mask or an outer product is better recomputed, so only a small constant, such as a padded filter, may
-// outgrow the weights behind it.
+// A mask or an outer product is better recomputed, so a constant may outgrow the weights behind it only as
+// far as padding takes it: a large one to whole tiles, and a small filter further.
 bool is_small_enough(const Value& constant, double weight_elements) {
   constexpr double kMostGrowth = 16;
   constexpr double kSmall = 1 << 20;
   const auto elements = static_cast<double>(element_count(constant.shape()).offset());
-  return elements <= std::max(weight_elements, std::min(kMostGrowth * weight_elements, kSmall));
+  return elements <= std::max(2 * weight_elements, std::min(kMostGrowth * weight_elements, kSmall));
 }
 
 // The outermost constants that are worth keeping in memory.

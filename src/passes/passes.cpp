@@ -13,8 +13,10 @@ HoistedProgram optimize(ir::Graph graph, const Signature& signature, const Capab
   if (enabled("channels-last")) {
     graph = keep_channels_last(graph);
   }
-  graph = fit_convolutions(decompose_convolutions(graph, capabilities));
-  graph = decompose_matmuls(graph, capabilities);  // The two above add some.
+  graph = decompose_convolutions(graph, capabilities);
+  graph = capabilities.tile_filters ? tile_convolutions(graph, *capabilities.tile_filters)
+                                    : fit_convolutions(graph);
+  graph = decompose_matmuls(graph, capabilities);  // Decomposed attentions and convolutions add some.
   graph = write_in_place(graph);
   if (enabled("split-reductions")) {
     graph = split_reductions(graph);

@@ -30,12 +30,18 @@ ir::Graph find_key_ranges(const ir::Graph& graph);
 /// transposed.
 ir::Graph keep_channels_last(const ir::Graph& graph);
 
-/// Spells out each convolution that the back end has no kernel for, as a matmul over its unfolded windows or,
-/// if depthwise, as a sum over its taps.
+/// Spells out each convolution that the back end has no kernel for, as a matmul over its unfolded windows; if
+/// depthwise, as a sum over its taps; or if transposed, as a matmul whose windows are then added up.
 ir::Graph decompose_convolutions(const ir::Graph& graph, const Capabilities& capabilities);
 
 /// Makes each convolution two-dimensional, with no bias, and with operands that a kernel can read in place.
+/// It takes no transposed one.
 ir::Graph fit_convolutions(const ir::Graph& graph);
+
+/// Leaves each convolution with no bias and in its compute type. Its x is strided, with adjacent channels,
+/// and holds every position that a window reads. Its weight is a view of a stored [groups, tiles, taps...,
+/// channels / groups, `tile_filters`], in which zeros fill up each group's last tile.
+ir::Graph tile_convolutions(const ir::Graph& graph, int64_t tile_filters);
 
 /// Turns tiny matmuls into elementwise ops, so that they fuse. Where the library lacks a dtype, widens the
 /// operands or, failing that, spells out the sum of products.

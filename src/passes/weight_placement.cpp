@@ -1,6 +1,7 @@
 #include "passes/weight_placement.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "ir/index_analysis.h"
 
@@ -36,9 +37,33 @@ struct Placer {
       const std::optional<Shape> coordinates =
           ir::invert_position(flatten(view->index, base), value.shape(), flatten(coordinates_of(base), base));
       return coordinates && element_count(base) == element_count(value.shape()) &&
-             place(value.input(0), substitute_variables(position, *coordinates));
+             (place(value.input(0), substitute_variables(position, *coordinates)) ||
+              place_split(value, position));
     }
     return value.as<ir::Stored>() != nullptr && place(value.input(0), position);
+  }
+
+  // A permutation of a weight that splits its axes, as tiling does, is strided only in the split axes.
+  bool place_split(const Value& view, const Expr& position) {
+    const auto* source = view.input(0).as<ir::Source>();
+    const std::optional<ir::Strided> from = ir::as_strided(view);
+    const std::optional<Shape> to = ir::strides_in(position, view.shape().size());
+    if (source == nullptr || !from || !to || !ir::is_injective(view)) {
+      return false;
+    }
+    std::map<int64_t, int, std::greater<>> axes_by_stride;
+    for (int axis = 0; axis < view.rank(); ++axis) {
+      if (view.size(axis) != 1) {
+        axes_by_stride.emplace(from->strides[axis].offset(), axis);
+      }
+    }
+    View placement{buffer, view.dtype(), position.offset(), {}, {}};
+    for (const auto& [stride, axis] : axes_by_stride) {
+      placement.shape.push_back(view.size(axis));
+      placement.strides.push_back((*to)[axis]);
+    }
+    placements[source->buffer.index] = placement;
+    return true;
   }
 
   bool place_parts(const Value& concat, int axis, const Expr& position) {

@@ -48,6 +48,9 @@ bool takes_epilogue(const Value& node) {
 
 // If two requests read the same place in each half of a matmul's columns, the one for the first half.
 std::optional<Request> first_of_pair(const Value& matmul, const std::vector<Request>& requests) {
+  if (const auto* convolution = matmul.as<ir::Convolution>(); convolution != nullptr && convolution->tiled) {
+    return std::nullopt;
+  }
   const Expr half = halve_columns(matmul.shape()).back();
   if (requests.size() != 2 || !half.constant() || 2 * half != matmul.size(-1) || !enabled("paired-columns")) {
     return std::nullopt;

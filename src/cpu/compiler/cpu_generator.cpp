@@ -3,6 +3,49 @@
 #include "runtime/cpu_architecture.h"
 
 namespace castiron::cpu {
+namespace {
+
+std::string declarations(const BodyPrinter& printer) {
+  std::string text;
+  int position = 0;
+  for (const BodyBuffer& buffer : printer.body().buffers) {
+    text += fmt::format("auto* const b{0} = static_cast<{1}{2}*>(buffers[{0}]);\n", position++,
+                        buffer.written ? "" : "const ", storage_type(buffer.dtype));
+  }
+  position = 0;
+  for (const auto& [id, size] : printer.sizes()) {
+    text += fmt::format("const Index s{} = sizes[{}];\n", id, position++);
+  }
+  return text;
+}
+
+constexpr std::string_view kKernel =
+    R"(extern "C" [[gnu::flatten]] int KERNEL(void* const* buffers, const Index* sizes, Index begin, Index end) {{
+{declarations}Status status;
+for (Index item = begin; item < end; ++item) {{
+{statements}}}
+return status.worst;
+}}
+)";
+
+GeneratedStep generate(const Group& group, const Schedule& schedule) {
+  const bool convolves = group.anchor && group.anchor.as<ir::Convolution>() != nullptr;
+  return convolves ? generate_convolution(group, schedule) : generate_loop(group, schedule);
+}
+
+}  // namespace
+
+GeneratedStep assemble(std::string_view kind, std::string_view statements, const BodyPrinter& printer,
+                       const Expr& items, const Expr& item_cost) {
+  GeneratedStep result;
+  result.source.kernel.kind = kind;
+  result.source.text = fmt::format(kKernel, fmt::arg("declarations", declarations(printer)),
+                                   fmt::arg("statements", statements));
+  result.step.arguments = printer.arguments();
+  result.step.work_items = items;
+  result.step.item_cost = item_cost;
+  return result;
+}
 
 Generator make_generator() {
   Generator generator;
@@ -11,7 +54,9 @@ Generator make_generator() {
   if (generator.target.architecture == "x86-64-v4") {
     generator.capabilities.library_matmul_dtypes.push_back(DType::BFloat16);
   }
-  generator.generate = generate_loop;
+  generator.capabilities.fuses_convolution = can_fuse_convolution;
+  generator.capabilities.tile_filters = kTileFilters;
+  generator.generate = generate;
   generator.build = build_modules;
   return generator;
 }

@@ -68,29 +68,6 @@ class LoopPrinter {
   BodyPrinter::Scope scope_;
 };
 
-std::string declarations(const BodyPrinter& printer) {
-  std::string text;
-  int position = 0;
-  for (const BodyBuffer& buffer : printer.body().buffers) {
-    text += fmt::format("auto* const b{0} = static_cast<{1}{2}*>(buffers[{0}]);\n", position++,
-                        buffer.written ? "" : "const ", storage_type(buffer.dtype));
-  }
-  position = 0;
-  for (const auto& [id, size] : printer.sizes()) {
-    text += fmt::format("const Index s{} = sizes[{}];\n", id, position++);
-  }
-  return text;
-}
-
-constexpr std::string_view kKernel =
-    R"(extern "C" [[gnu::flatten]] int KERNEL(void* const* buffers, const Index* sizes, Index begin, Index end) {{
-{declarations}Status status;
-for (Index item = begin; item < end; ++item) {{
-{statements}}}
-return status.worst;
-}}
-)";
-
 constexpr std::string_view kPiece = R"(if (const Index own = item - ({start}); own < {items}) {{
 const Index pieces = {pieces};
 const Index row = own / pieces;
@@ -99,18 +76,6 @@ const Index last = op::minimum<Index>(first + {piece_columns}, {columns});
 {statements}continue;
 }}
 )";
-
-GeneratedStep assemble(std::string_view kind, std::string_view statements, const BodyPrinter& printer,
-                       const Expr& items, const Expr& item_cost) {
-  GeneratedStep result;
-  result.source.kernel.kind = kind;
-  result.source.text = fmt::format(kKernel, fmt::arg("declarations", declarations(printer)),
-                                   fmt::arg("statements", statements));
-  result.step.arguments = printer.arguments();
-  result.step.work_items = items;
-  result.step.item_cost = item_cost;
-  return result;
-}
 
 }  // namespace
 

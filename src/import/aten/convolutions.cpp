@@ -31,89 +31,13 @@ std::vector<ir::Window> windows_of(const Call& call, const Shape& taps, bool nam
   return windows;
 }
 
-/// The reverse of ir::unfold_windows, which adds up what overlaps: the axes from `first_axis` on become
-/// `image`, and those of the taps go. Each pixel looks for the windows that cover it.
-Value fold_windows(const Value& x, int first_axis, const std::vector<ir::Window>& windows,
-                   const Shape& image) {
-  const int count = static_cast<int>(windows.size());
-  const int rank = x.rank() - count;
-  // Without dilation, only every `stride`th tap can fall on a given pixel.
-  Shape tap_steps;
-  Shape candidates;
-  for (int i = 0; i < count; ++i) {
-    tap_steps.push_back(windows[i].dilation == 1 ? windows[i].stride : 1);
-    candidates.push_back(ceil_div(x.size(rank + i), tap_steps[i]));
-  }
-  const auto covering = [&](const Shape& domain, const Shape& candidate) {
-    Shape index = coordinates_of(std::span(domain).first(rank));
-    Expr covers = 1;
-    for (int i = 0; i < count; ++i) {
-      const ir::Window& window = windows[i];
-      const Expr pixel = index[first_axis + i] + window.pad_before;
-      index.push_back(mod(pixel, tap_steps[i]) + candidate[i] * tap_steps[i]);
-      if (window.dilation == 1) {
-        index[first_axis + i] = floor_div(pixel, window.stride) - candidate[i];
-      } else {
-        const Expr start = pixel - candidate[i] * window.dilation;
-        index[first_axis + i] = floor_div(start, window.stride);
-        covers = min(covers, is_equal(mod(start, window.stride), 0));
-      }
-    }
-    return ir::reindex_or(x, domain, index, constant_like(x, 0), covers);
-  };
-  const Shape shape = splice(splice(x.shape(), rank, count, {}), first_axis, count, image);
-  return ir::reduce_taps(x.dtype() == DType::Bool ? ReduceOp::Maximum : ReduceOp::Sum, shape, candidates,
-                         covering);
-}
-
-/// The operands of either kind of convolution, with their channels last.
-struct Operands {
-  Value x;
-  Value weight;
-  Value bias;
-  ir::Convolution options;
-};
-
-Value plain_convolution(const Call& call, const Operands& operands) {
-  const auto& [x, weight, bias, options] = operands;
-  for (int axis = 1; axis < x.rank() - 1; ++axis) {
-    call.sizes().require_at_most(
-        1, ir::window_count(x.size(axis), weight.size(axis), options.windows[axis - 1]));
-  }
-  return ir::convolution(x, weight, bias, options);
-}
-
-/// A matmul gives what each pixel adds to every tap of its window, and the windows are then added up. The
-/// weight is [channels, taps..., filters / groups].
-Value transposed_convolution(const Call& call, const Operands& operands) {
-  const auto& [x, weight, bias, options] = operands;
-  const int count = x.rank() - 2;
-  const Expr groups = options.groups;
-  const Expr depth = floor_div(x.size(-1), groups);
-  const Shape pixels = splice(x.shape(), count + 1, 1, {});
-  const Shape taps(weight.shape().begin() + 1, weight.shape().end() - 1);
-  const Expr& filters = weight.size(-1);
-
-  const Value rows = ir::transpose(ir::reshape(x, {element_count(pixels), groups, depth}), 0, 1);
-  const Value columns =
-      ir::transpose(ir::reshape(weight, {groups, depth, element_count(taps) * filters}), 1, 2);
-  const Value products = ir::as_convolution(ir::matmul(rows, columns, {}, compute_type(x.dtype())));
-  const Shape shape = splice(taps, 0, 0, splice(pixels, count + 1, 0, {groups * filters}));
-  const Shape at = coordinates_of(shape);
-  const Expr& filter = at[count + 1];
-  const Expr pixel = flatten(std::span(at).first(count + 1), pixels);
-  const Expr column = flatten(std::span(at).last(count), taps) * filters + mod(filter, max(filters, 1));
-  const Value windows = ir::reindex(products, shape, {floor_div(filter, max(filters, 1)), pixel, column});
-
-  Shape image = per_axis(call, "output_padding", count, {0});
-  for (int i = 0; i < count; ++i) {
-    const ir::Window& window = options.windows[i];
-    image[i] = image[i] + (x.size(i + 1) - 1) * window.stride + (taps[i] - 1) * window.dilation + 1 -
-               window.pad_before - window.pad_after;
-    call.sizes().require_at_most(1, image[i]);
-  }
-  const Value sums = fold_windows(windows, 1, options.windows, image);
-  return ir::convert(bias ? sums + ir::widen(bias) : sums, x.dtype());
+/// [channels, filters / groups, taps...], as a transposed convolution has it, to [filters, channels / groups,
+/// taps...].
+Value filters_first(const Value& weight, int64_t groups) {
+  const Expr depth = floor_div(weight.size(0), groups);
+  const Value grouped = ir::reshape(weight, splice(weight.shape(), 0, 1, {groups, depth}));
+  return ir::reshape(ir::transpose(grouped, 1, 2),
+                     splice(weight.shape(), 0, 2, {weight.size(1) * groups, depth}));
 }
 
 enum class Form : uint8_t { Plain, NamedPadding, Transposed };
@@ -133,19 +57,28 @@ Value convolution(const Call& call, Form form) {
   sizes.require_at_most(1, groups);
   weight = sizes.conform(weight, splice(weight.shape(), 0, 1, {floor_div(weight.size(0), groups) * groups}));
 
-  Expr channels = weight.size(1) * groups;
-  Expr filters = weight.size(0);
-  if (form == Form::Transposed) {
-    std::swap(channels, filters);
+  const Shape taps = splice(weight.shape(), 0, 2, {});
+  ir::Convolution options{.windows = windows_of(call, taps, form == Form::NamedPadding),
+                          .groups = groups,
+                          .transposed = form == Form::Transposed};
+  if (options.transposed) {
+    weight = filters_first(weight, groups);
+    const Shape output_padding = per_axis(call, "output_padding", x.rank() - 2, {0});
+    for (size_t axis = 0; axis < taps.size(); ++axis) {
+      options.windows[axis].pad_after = options.windows[axis].pad_after - output_padding[axis];
+    }
   }
-  const Operands operands{
-      .x = channels_last(sizes.conform(x, splice(x.shape(), 1, 1, {channels}))),
-      .weight = channels_last(weight),
-      .bias =
-          call.has("bias") ? ir::convert(sizes.conform(call.value("bias"), {filters}), x.dtype()) : Value(),
-      .options = {windows_of(call, splice(weight.shape(), 0, 2, {}), form == Form::NamedPadding), groups}};
-  const Value result = channels_first(form == Form::Transposed ? transposed_convolution(call, operands)
-                                                               : plain_convolution(call, operands));
+  const Value image = sizes.conform(x, splice(x.shape(), 1, 1, {weight.size(1) * groups}));
+  const Value bias = call.has("bias")
+                         ? ir::convert(sizes.conform(call.value("bias"), {weight.size(0)}), x.dtype())
+                         : Value();
+  const auto result_size = options.transposed ? ir::covered_size : ir::window_count;
+  for (size_t axis = 0; axis < taps.size(); ++axis) {
+    sizes.require_at_most(1, result_size(x.shape()[axis + 2], taps[axis], options.windows[axis]));
+  }
+
+  const Value result =
+      channels_first(ir::convolution(channels_last(image), channels_last(weight), bias, options));
   return is_batched ? result : without_axis(result, 0);
 }
 
@@ -184,7 +117,7 @@ Value columns_to_image(const Call& call) {
   const Value columns = call.sizes().conform(ir::widen(given), splice(given.shape(), channel_axis, 2, flat));
   const Value taps_first = ir::reshape(
       columns, splice(given.shape(), channel_axis, 2, {channels, taps[0], taps[1], places[0], places[1]}));
-  return ir::convert(fold_windows(swap_last_pairs(taps_first), channel_axis + 1, windows, image),
+  return ir::convert(ir::fold_windows(swap_last_pairs(taps_first), channel_axis + 1, windows, image),
                      given.dtype());
 }
 
