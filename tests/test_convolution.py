@@ -1,5 +1,6 @@
 """Convolutions on our own kernels, and the layout of what lies between them."""
 
+import pytest
 import torch
 from torch import nn
 from torch.export import Dim

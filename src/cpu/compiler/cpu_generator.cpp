@@ -1,5 +1,7 @@
 #include "cpu/compiler/cpu_generator.h"
 
+#include <fmt/format.h>
+
 #include "runtime/cpu_architecture.h"
 
 namespace castiron::cpu {
