@@ -70,7 +70,8 @@ castiron_sources(castiron_compiler src/ir src/import src/passes src/plan src/cod
                  src/cpu/compiler src/cuda/compiler)
 target_link_libraries(castiron_compiler PUBLIC castiron PRIVATE PkgConfig::LIBZIP nvidia::headers Threads::Threads)
 
-file(GLOB_RECURSE embedded CONFIGURE_DEPENDS src/codegen/prelude/*.h src/cpu/kernels/*.h src/cuda/kernels/*.cuh)
+file(GLOB_RECURSE embedded CONFIGURE_DEPENDS src/codegen/prelude/*.h src/codegen/routines/*.h src/cpu/kernels/*.h
+     src/cuda/kernels/*.cuh)
 add_custom_command(
   OUTPUT embedded_files.cpp
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src "-DFILES=${embedded}" -DOUTPUT=embedded_files.cpp

@@ -40,6 +40,11 @@ T __shfl_sync(unsigned mask, T value, int lane);
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int distance);
 int __any_sync(unsigned mask, int predicate);
+unsigned __ballot_sync(unsigned mask, int predicate);
+unsigned __match_any_sync(unsigned mask, long long value);
+int __popc(unsigned bits);
+int __clz(int bits);
+unsigned atomicAdd(unsigned* address, unsigned value);
 int __reduce_min_sync(unsigned mask, int value);
 int __reduce_max_sync(unsigned mask, int value);
 

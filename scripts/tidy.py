@@ -78,9 +78,13 @@ def run_time_units() -> list[Unit]:
     # With no <cmath> there, `x != x` is how NaN is found.
     options = ["--checks=-misc-redundant-expression", "--"]
 
-    shared = [*ROOT.glob("src/codegen/prelude/*.h"), builtins]
+    shared = [*ROOT.glob("src/codegen/prelude/*.h"), *ROOT.glob("src/codegen/routines/*.h"), builtins]
     units = []
-    for pattern, flags in [("src/cpu/kernels/*.h", common), ("src/cuda/kernels/*.cuh", common + for_gpu)]:
+    for pattern, flags in [
+        ("src/cpu/kernels/*.h", common),
+        ("src/codegen/routines/*.h", common),
+        ("src/cuda/kernels/*.cuh", common + for_gpu),
+    ]:
         headers = list(ROOT.glob(pattern))
         units += [Unit(header, options + flags, " ".join(flags), shared + headers) for header in headers]
     return units

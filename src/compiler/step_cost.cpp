@@ -3,6 +3,7 @@
 #include <set>
 
 #include "ir/index_analysis.h"
+#include "ir/routine.h"
 
 namespace castiron {
 namespace {
@@ -44,6 +45,9 @@ Expr bytes_moved(const Group& group) {
     bytes = bytes + bytes_of(member->value);
     counted.insert(member->base);  // A scatter writes to its base without reading it.
   }
+  for (const ir::Value& result : group.results) {
+    bytes = bytes + (result == group.value ? 0 : bytes_of(result));
+  }
   for (const ir::Value& read : group.reads) {
     if (counted.insert(read).second) {
       bytes = bytes + elements_read(group, read) * size_of(read.dtype());
@@ -71,7 +75,7 @@ Expr operations_done(const Group& group) {
     const Expr keys_seen_twice = attention->causal ? min(anchor.size(1), keys * 2) : keys * 2;
     return rows * keys_seen_twice * (anchor.input(0).size(3) + anchor.size(3));
   }
-  return 0;
+  return anchor.as<ir::Routine>() != nullptr ? ir::call_of(anchor).operations : 0;
 }
 
 }  // namespace castiron

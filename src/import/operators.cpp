@@ -1,6 +1,7 @@
 #include "import/operators.h"
 
 #include "base/error.h"
+#include "import/fused/fused.h"
 
 namespace castiron::aten {
 
@@ -89,6 +90,7 @@ const Operators& operators() {
     define_differences(ops);
     define_data_dependent(ops);
     define_factories(ops);
+    define_fused(ops);
     define_indexing(ops);
     define_layers(ops);
     define_joins(ops);

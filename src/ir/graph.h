@@ -152,13 +152,24 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
+struct RoutineCall;
+
+/// One result of a hand-written kernel: see ir/routine.h. Nodes that share a call and its inputs are one
+/// step.
+struct Routine {
+  std::shared_ptr<const RoutineCall> call;
+  int result = 0;
+  bool operator==(const Routine& other) const;
+};
+
 /// Its input, held in memory in row-major order. This is how a pass chooses a layout.
 struct Stored {
   bool operator==(const Stored&) const = default;
 };
 
-using Op = std::variant<Source, Constant, Iota, Elementwise, Reindex, Gather, Concat, Overwrite, Scatter,
-                        Scan, Argsort, Convolution, Reduce, Matmul, GroupedMatmul, Attention, Stored>;
+using Op =
+    std::variant<Source, Constant, Iota, Elementwise, Reindex, Gather, Concat, Overwrite, Scatter, Scan,
+                 Argsort, Convolution, Reduce, Matmul, GroupedMatmul, Attention, Routine, Stored>;
 
 struct Node;
 

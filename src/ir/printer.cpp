@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "ir/graph.h"
+#include "ir/routine.h"
 
 namespace castiron::ir {
 namespace {
@@ -48,6 +49,9 @@ std::string describe(const Op& op) {
           },
           [](const Attention& attention) {
             return fmt::format("attention scale={} causal={}", attention.scale, attention.causal);
+          },
+          [](const Routine& routine) {
+            return fmt::format("{}.{}", routine.call->name, routine.call->results[routine.result].name);
           },
           [](const Stored&) { return std::string("stored"); },
       },

@@ -40,6 +40,9 @@ struct Capabilities {
   std::optional<int64_t> tile_filters;
 
   std::function<bool(const ir::Value& attention)> fuses_attention = [](const ir::Value&) { return false; };
+
+  /// A routine's result from other routines, for which it has faster kernels; or else that result itself.
+  std::function<ir::Value(const ir::Value& result)> recast_routine = std::identity();
 };
 
 }  // namespace castiron

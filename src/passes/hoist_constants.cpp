@@ -7,12 +7,21 @@
 #include "base/switches.h"
 #include "ir/builder.h"
 #include "ir/index_analysis.h"
+#include "ir/routine.h"
 #include "passes/weight_placement.h"
 
 namespace castiron {
 namespace {
 
 using ir::Value;
+
+Shape sizes_in(const ir::RoutineCall& call) {
+  Shape sizes{call.items};
+  for (const ir::RoutineCall::Result& result : call.results) {
+    sizes.insert(sizes.end(), result.shape.begin(), result.shape.end());
+  }
+  return sizes;
+}
 
 bool mentions_sizes(const Value& node) {
   const Shape operands = std::visit(Overloaded{
@@ -21,6 +30,7 @@ bool mentions_sizes(const Value& node) {
                                         [](const ir::Gather& op) { return op.index; },
                                         [](const ir::Scatter& op) { return op.index; },
                                         [](const ir::Overwrite& op) { return Shape{op.start, op.step}; },
+                                        [](const ir::Routine& op) { return sizes_in(*op.call); },
                                         [](const auto&) { return Shape{}; },
                                     },
                                     node->op);

@@ -5,6 +5,9 @@
 namespace castiron {
 
 HoistedProgram optimize(ir::Graph graph, const Signature& signature, const Capabilities& capabilities) {
+  graph = ir::rewrite(graph, [&](const ir::Value& node, const ir::Value&) {
+    return node.as<ir::Routine>() != nullptr ? capabilities.recast_routine(node) : node;
+  });
   graph = decompose_attention(graph, capabilities);
   graph = group_attention_heads(graph);
   if (enabled("key-ranges")) {

@@ -3,12 +3,14 @@
 #include "plan/fusion.h"
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 #include <unordered_set>
 
 #include "base/error.h"
 #include "base/switches.h"
 #include "ir/index_analysis.h"
+#include "ir/routine.h"
 #include "plan/access.h"
 #include "plan/recomputation.h"
 
@@ -65,10 +67,36 @@ std::optional<Request> first_of_pair(const Value& matmul, const std::vector<Requ
   return std::nullopt;
 }
 
+// The results that each run of a routine gives, under the one that comes first in `nodes`.
+std::map<Value, std::vector<Value>> runs_of_routines(const std::vector<Value>& nodes) {
+  std::map<std::vector<Value>, std::vector<std::vector<Value>>> runs_by_inputs;
+  for (const Value& node : nodes) {
+    if (node.as<ir::Routine>() == nullptr) {
+      continue;
+    }
+    auto& runs = runs_by_inputs[node->inputs];
+    const auto run = std::ranges::find_if(runs, [&](const std::vector<Value>& results) {
+      return ir::call_of(results.front()) == ir::call_of(node) &&
+             std::ranges::none_of(results, [&](const Value& result) { return result->op == node->op; });
+    });
+    (run != runs.end() ? *run : runs.emplace_back()).push_back(node);
+  }
+
+  std::map<Value, std::vector<Value>> by_first;
+  for (const auto& [inputs, runs] : runs_by_inputs) {
+    for (const std::vector<Value>& run : runs) {
+      by_first.emplace(run.front(), run);
+    }
+  }
+  return by_first;
+}
+
 class Fuser {
  public:
   explicit Fuser(const ir::Graph& graph)
-      : nodes_(with_views_early(ir::sorted_nodes(graph))), cheap_(cheap_nodes(nodes_)) {
+      : nodes_(with_views_early(ir::sorted_nodes(graph))),
+        cheap_(cheap_nodes(nodes_)),
+        runs_(runs_of_routines(nodes_)) {
     for (const Value& result : ir::results_of(graph)) {
       must_store_.insert(result.node());
     }
@@ -112,6 +140,8 @@ class Fuser {
       store_parts(node, concat->axis);
     } else if (const auto* scatter = node.as<ir::Scatter>()) {
       open_scatter(node, *scatter);
+    } else if (node.as<ir::Routine>() != nullptr) {
+      visit_result(node);
     } else if (!is_source) {
       open_group(node, node, coordinates_of(node.shape()));
     }
@@ -126,6 +156,22 @@ class Fuser {
     domains_.push_back(value.shape());
     node_counts_.push_back(0);
     absorb(value, {groups_.size() - 1, coordinates_of(value.shape())});
+  }
+
+  // A routine runs where the first of its results is needed.
+  void visit_result(const Value& node) {
+    const auto run = runs_.find(node);
+    if (run == runs_.end()) {
+      return;
+    }
+    open_group(node, node, coordinates_of(node.shape()));
+    std::vector<Value>& results = groups_.back().results;
+    for (int result = 0; result < std::ssize(ir::call_of(node).results); ++result) {
+      results.push_back(ir::sibling_of(node, result));
+    }
+    for (const Value& result : run->second) {
+      results[result.as<ir::Routine>()->result] = result;
+    }
   }
 
   void store_parts(const Value& concat, int axis) {
@@ -267,6 +313,13 @@ class Fuser {
     } else if (takes_epilogue(node) || node.as<ir::Matmul>() != nullptr ||
                node.as<ir::Attention>() != nullptr) {
       absorb_anchor(node, request);
+    } else if (node.as<ir::Routine>() != nullptr) {
+      group.anchor = node;
+      for (const Value& input : node->inputs) {
+        if (const Value storage = ir::storage_for(input)) {
+          read_stored(storage, group);
+        }
+      }
     } else if (node.as<ir::Gather>() != nullptr) {
       read_from_memory(node.input(0), group);
       for (const Value& positions : std::span(node->inputs).subspan(1)) {
@@ -311,10 +364,12 @@ class Fuser {
     }
   }
 
-  void read_from_memory(const Value& operand, Group& group) {
-    must_store_.insert(ir::base_of(operand).node());
-    group.reads.push_back(ir::base_of(operand));
-    group.reads_elsewhere.push_back(ir::base_of(operand));
+  void read_from_memory(const Value& operand, Group& group) { read_stored(ir::base_of(operand), group); }
+
+  void read_stored(const Value& node, Group& group) {
+    must_store_.insert(node.node());
+    group.reads.push_back(node);
+    group.reads_elsewhere.push_back(node);
   }
 
   void ask(const Value& node, const Request& request) {
@@ -326,6 +381,7 @@ class Fuser {
 
   std::vector<Value> nodes_;
   std::unordered_set<const ir::Node*> cheap_;
+  std::map<Value, std::vector<Value>> runs_;
   std::unordered_set<const ir::Node*> must_store_;
   std::unordered_set<const ir::Node*> unrolled_;
   std::unordered_map<const ir::Node*, size_t> overwriters_;  ///< The last group to scatter into a node.

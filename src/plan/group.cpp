@@ -21,6 +21,10 @@ Value copy_of(const Value& value) {
   return copy;
 }
 
+std::vector<Value> Group::destinations() const {
+  return results.empty() ? std::vector{destination} : results;
+}
+
 std::vector<const Group*> Group::members() const {
   std::vector<const Group*> members{this};
   for (const Group& sibling : siblings) {

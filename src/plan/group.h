@@ -27,8 +27,9 @@ struct Group {
   ir::Value base;  ///< A scatter's: the stored node whose memory it writes to.
 
   std::optional<Rows> rows;
-  /// The matmul, convolution, attention, scan, sort or scatter that the group is built around. `value` is the
-  /// epilogue of a convolution or fused matmul, the updates of a scatter, and otherwise the anchor itself.
+  /// The matmul, convolution, attention, scan, sort, scatter or routine that the group is built around.
+  /// `value` is the epilogue of a convolution or fused matmul, the updates of a scatter, and otherwise the
+  /// anchor itself.
   ir::Value anchor;
   /// The epilogue combines each column in the first half of the matmul with its partner in the second, as a
   /// gated MLP does.
@@ -36,6 +37,8 @@ struct Group {
   /// A grouped matmul's columns may instead pair up in alternating runs, and it says how long those are.
   int64_t paired_run = 0;
   Expr anchor_position;  ///< Within `anchor_shape()`, of what each element of `value` reads; one-to-one.
+  /// If the anchor is a routine's result: all of that routine's results, in order.
+  std::vector<ir::Value> results;
 
   std::vector<ir::Value> reads;  ///< The sources and stored nodes that it reads.
   /// Those of which an element needs more than what lies at its own position.
@@ -46,6 +49,8 @@ struct Group {
   ir::Value by_product;         ///< A node of as many elements as `value`, which it computes and stores too.
   std::vector<Group> siblings;  ///< Elementwise groups that run in the same kernel, in no order.
 
+  /// `results` if it has any, and otherwise `destination`.
+  std::vector<ir::Value> destinations() const;
   /// Itself and its siblings.
   std::vector<const Group*> members() const;
   /// Whether it is a loop or a scatter, in which one thread alone handles each element.

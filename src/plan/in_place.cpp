@@ -55,28 +55,30 @@ void choose_bases(Schedule& schedule) {
 void defer_early_writes(Schedule& schedule, std::span<const ir::Write> writes) {
   const LastReaders last_readers = last_readers_in(schedule.groups);
   std::multimap<Buffer, Value> sources;
-  std::map<Buffer, std::vector<const Group*>> writers;
+  std::map<Buffer, std::vector<std::pair<const Group*, Value>>> writers;
   for (const Group& group : schedule.groups) {
     for (const Value& read : group.reads) {
       if (const auto* source = read.as<ir::Source>()) {
         sources.emplace(source->buffer, read);
       }
     }
-    if (const std::optional<Buffer> buffer = schedule.buffer_of(group.destination)) {
-      writers[*buffer].push_back(&group);
+    for (const Value& destination : group.destinations()) {
+      if (const std::optional<Buffer> buffer = schedule.buffer_of(destination)) {
+        writers[*buffer].emplace_back(&group, destination);
+      }
     }
   }
 
   std::vector<Group> copies;
   for (const ir::Write& write : writes) {
-    const std::vector<const Group*>& chain = writers.at(write.target);
+    const auto& chain = writers.at(write.target);
     const auto [first, last] = sources.equal_range(write.target);
     const auto is_spent = [&](const auto& source) {
-      return may_overwrite(*chain.front(), source.second, last_readers);
+      return may_overwrite(*chain.front().first, source.second, last_readers);
     };
     if (!std::all_of(first, last, is_spent)) {
-      for (const Group* writer : chain) {
-        schedule.buffers.erase(writer->destination.node());
+      for (const auto& [writer, destination] : chain) {
+        schedule.buffers.erase(destination.node());
       }
       copies.push_back(copying(write.value));
       schedule.buffers.emplace(copies.back().destination.node(), write.target);

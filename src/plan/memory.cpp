@@ -47,7 +47,16 @@ void assign_scratch(Schedule& schedule) {
         schedule.buffers.emplace(member->destination.node(), schedule.buffers.at(member->base.node()));
         last_readers.at(member->base.node()) = nullptr;  // Its buffer lives on.
       }
-      give_buffer(member->destination, free, schedule);
+      for (const ir::Value& destination : member->destinations()) {
+        give_buffer(destination, free, schedule);
+      }
+    }
+
+    for (const ir::Value& result : group.results) {
+      const Buffer buffer = schedule.buffers.at(result.node());
+      if (reuse && buffer.space == Space::Scratch && !last_readers.contains(result.node())) {
+        free.push_back(buffer.index);
+      }
     }
 
     for (const ir::Value& read : group.reads) {

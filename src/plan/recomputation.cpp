@@ -50,7 +50,7 @@ bool is_always_stored(const ir::Value& node) {
   }
   return node.as<ir::Stored>() != nullptr || node.as<ir::Attention>() != nullptr ||
          node.as<ir::Scatter>() != nullptr || node.as<ir::Scan>() != nullptr ||
-         node.as<ir::Argsort>() != nullptr;
+         node.as<ir::Argsort>() != nullptr || node.as<ir::Routine>() != nullptr;
 }
 
 bool is_padding(const ir::Value& node) {

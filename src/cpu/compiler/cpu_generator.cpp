@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "codegen/routine_text.h"
 #include "runtime/cpu_architecture.h"
 
 namespace castiron::cpu {
@@ -30,7 +31,20 @@ return status.worst;
 }}
 )";
 
+GeneratedStep generate_routine(const Group& group, const Schedule& schedule) {
+  RoutineText routine(group, schedule);
+  const ir::RoutineCall& call = routine.call();
+  GeneratedStep result =
+      assemble(call.name, fmt::format("{}{}(call, item);\n", routine.declaration(), call.name),
+               routine.printer(), call.items, floor_div(call.operations, max(call.items, 1)));
+  result.source.text.insert(0, routine.definitions());
+  return result;
+}
+
 GeneratedStep generate(const Group& group, const Schedule& schedule) {
+  if (is_routine(group)) {
+    return generate_routine(group, schedule);
+  }
   const bool convolves = group.anchor && group.anchor.as<ir::Convolution>() != nullptr;
   return convolves ? generate_convolution(group, schedule) : generate_loop(group, schedule);
 }

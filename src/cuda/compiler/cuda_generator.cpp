@@ -7,6 +7,7 @@
 #include "codegen/row_operation.h"
 #include "cuda/compiler/matmul_precision.h"
 #include "cuda/compiler/matmul_tiles.h"
+#include "cuda/compiler/routine_kernel.h"
 
 namespace castiron::cuda {
 namespace {
@@ -28,6 +29,9 @@ void check_architecture(const std::string& architecture) {
 GeneratedStep generate(const Group& group, const Schedule& schedule, bool tuned) {
   if (!group.anchor || group.base) {
     return generate_loop(group, schedule);
+  }
+  if (is_routine(group)) {
+    return generate_routine(group, schedule, tuned);
   }
   if (is_row_operation(group)) {
     return generate_row_operation(group, schedule);
