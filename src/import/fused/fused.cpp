@@ -2,6 +2,11 @@
 
 namespace castiron::aten {
 
-void define_fused([[maybe_unused]] Operators& ops) {}
+void define_fused(Operators& ops) {
+  define_block_sparse_attention(ops);
+  define_compressor(ops);
+  define_indexer(ops);
+  define_sparse_attention(ops);
+}
 
 }  // namespace castiron::aten

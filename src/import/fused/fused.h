@@ -8,5 +8,9 @@ namespace castiron::aten {
 void define_fused(Operators& ops);
 
 // The families that it adds.
+void define_block_sparse_attention(Operators& ops);
+void define_compressor(Operators& ops);
+void define_indexer(Operators& ops);
+void define_sparse_attention(Operators& ops);
 
 }  // namespace castiron::aten

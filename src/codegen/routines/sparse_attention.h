@@ -1,0 +1,89 @@
+// Attention of each query, in all its heads, over its own list of rows of `kv`. A row is a key, and its first
+// columns are the value.
+//
+// A call has q[queries, heads, width], kv[rows, width], keys[queries, slots], in which -1 is an empty slot,
+// and kScale. Where it has `slot_counts`, a query's later slots are all empty.
+#pragma once
+
+#include "codegen/routines/attention_row.h"
+
+template <class Call, class Visit>
+void for_each_listed_key(const Call& call, Int64 query, Visit visit) {
+  for (Int64 slot = 0; slot < call.slot_counts.at(query); ++slot) {
+    if (const Int64 key = call.keys.at(query, slot); key >= 0) {
+      visit(key);
+    }
+  }
+}
+
+/// An item is one head of one query.
+template <class Call>
+void sparse_attention(const Call& call, Int64 item) {
+  using Number = typename decltype(Call::q)::Number;
+  using Values = RowOf<decltype(Call::out)>;
+  const Int64 query = item / call.q.sizes[1];
+  const Int64 head = item % call.q.sizes[1];
+  const auto q = row_at(call.q, query, head);
+
+  RunningAttention<Number, Values> row;
+  for_each_listed_key(call, query, [&](Int64 key) {
+    row.add(q.dot(row_at(call.kv, key)) * Number(Call::kScale), Values::load(call.kv.address(key)));
+  });
+  row.mixed.scale(row.is_empty() ? 0 : 1 / (row.total + op::exp(call.sinks.at(head) - row.largest)));
+  row.mixed.store(call.out.address(query, head));
+  call.lse.set_once(row.is_empty() ? infinity() : row.log_total(), query, head);
+  call.max_logits.set_once(row.largest, query, head);
+}
+
+template <class Call>
+auto gradient_of_listed_pair(const Call& call, Int64 query, Int64 head, Int64 key) {
+  const auto values = RowOf<decltype(Call::grad_out)>::load(call.kv.address(key));
+  return PairGradient<typename decltype(Call::q)::Number>(
+      row_at(call.q, query, head).dot(row_at(call.kv, key)), Call::kScale, call.log_totals.at(query, head),
+      row_at(call.grad_out, query, head).dot(values), call.means.at(query, head));
+}
+
+/// An item is one head of one query.
+template <class Call>
+void sparse_attention_query_gradients(const Call& call, Int64 item) {
+  const Int64 query = item / call.q.sizes[1];
+  const Int64 head = item % call.q.sizes[1];
+  RowOf<decltype(Call::q)> grad_q;
+  for_each_listed_key(call, query, [&](Int64 key) {
+    grad_q.add(gradient_of_listed_pair(call, query, head, key).grad_product, row_at(call.kv, key));
+  });
+  grad_q.store(call.grad_q.address(query, head));
+}
+
+/// `starts` and `slots` are the inverse of `keys`.
+template <class Call>
+void sparse_attention_key_gradients(const Call& call, Int64 key) {
+  RowOf<decltype(Call::kv)> grad_kv;
+  for (Int64 use = call.starts.at(key); use < call.starts.at(key + 1); ++use) {
+    const Int64 query = call.slots.at(use) / call.keys.sizes[1];
+    RowOf<decltype(Call::kv)> from_query;
+    for (Int64 head = 0; head < call.q.sizes[1]; ++head) {
+      const auto pair = gradient_of_listed_pair(call, query, head, key);
+      from_query.add(pair.grad_product, row_at(call.q, query, head));
+      from_query.add(pair.weight, row_at(call.grad_out, query, head));
+    }
+    grad_kv.add(1, from_query);
+  }
+  grad_kv.store(call.grad_kv.address(key));
+}
+
+/// The sum over the heads of the weight that each gives to a slot, which is the item.
+template <class Call>
+void sparse_attention_weights(const Call& call, Int64 item) {
+  using Number = typename decltype(Call::q)::Number;
+  const Int64 query = item / call.keys.sizes[1];
+  const Int64 slot = item % call.keys.sizes[1];
+  Number total = 0;
+  if (const Int64 key = call.keys.at(query, slot); key >= 0) {
+    const auto k = row_at(call.kv, key);
+    for (Int64 head = 0; head < call.q.sizes[1]; ++head) {
+      total += op::exp(row_at(call.q, query, head).dot(k) * Number(Call::kScale) - call.lse.at(query, head));
+    }
+  }
+  call.weights.set_once(total, query, slot);
+}
