@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(castiron LANGUAGES CXX)
+project(castiron VERSION 0.1.0 LANGUAGES CXX)
 
 option(CASTIRON_CPU "Build the CPU back end's runtime, which needs oneDNN" ON)
+option(CASTIRON_RUNTIME_ONLY "Build only what loads and runs engines: no compiler, command or Python" OFF)
+option(CASTIRON_CUDA "Build the GPU back end's runtime, which needs cuBLASLt" ON)
 option(CASTIRON_TESTS "Build the C++ tests and examples" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -51,7 +53,8 @@ endfunction()
 # The runtime: all that a program needs to load an engine.
 add_library(castiron SHARED)
 castiron_sources(castiron src/base src/runtime)
-target_link_libraries(castiron PRIVATE PkgConfig::XXHASH Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(castiron INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(castiron PRIVATE PkgConfig::XXHASH nvidia::headers Threads::Threads ${CMAKE_DL_LIBS})
 
 # The back ends' runtimes, which libcastiron opens when an engine needs one.
 if(CASTIRON_CPU)
@@ -60,15 +63,42 @@ if(CASTIRON_CPU)
   target_link_libraries(castiron_cpu PRIVATE castiron ${DNNL_LIBRARY} OpenMP::OpenMP_CXX)
 endif()
 
-add_library(castiron_cuda MODULE)
-castiron_sources(castiron_cuda src/cuda/runtime)
-target_link_libraries(castiron_cuda PRIVATE castiron nvidia::cublasLt)
+if(CASTIRON_CUDA)
+  add_library(castiron_cuda MODULE)
+  castiron_sources(castiron_cuda src/cuda/runtime)
+  target_link_libraries(castiron_cuda PRIVATE castiron nvidia::cublasLt)
+endif()
+
+if(NOT SKBUILD)
+  include(cmake/Package.cmake)
+endif()
+
+if(CASTIRON_TESTS)
+  find_package(GTest REQUIRED)
+  add_executable(castiron_tests)
+  castiron_sources(castiron_tests tests/cpp/base tests/cpp/runtime)
+  target_link_libraries(castiron_tests PRIVATE castiron GTest::gtest_main)
+
+  # An example sees what a user sees: the public headers and the runtime.
+  file(GLOB examples CONFIGURE_DEPENDS examples/cpp/*.cpp)
+  foreach(source IN LISTS examples)
+    cmake_path(GET source STEM name)
+    add_executable(${name} ${source})
+    target_compile_options(${name} PRIVATE -Wall -Wextra)
+    target_link_libraries(${name} PRIVATE castiron Threads::Threads)
+  endforeach()
+endif()
+
+if(CASTIRON_RUNTIME_ONLY)
+  return()
+endif()
 
 # The compiler. It opens NVRTC only to build for a GPU.
 add_library(castiron_compiler SHARED)
 castiron_sources(castiron_compiler src/ir src/import src/passes src/plan src/codegen src/compiler
                  src/cpu/compiler src/cuda/compiler)
-target_link_libraries(castiron_compiler PUBLIC castiron PRIVATE PkgConfig::LIBZIP nvidia::headers Threads::Threads)
+target_link_libraries(castiron_compiler PUBLIC castiron
+                      PRIVATE PkgConfig::LIBZIP PkgConfig::XXHASH nvidia::headers Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS src/codegen/prelude/*.h src/codegen/routines/*.h src/cpu/kernels/*.h
      src/cuda/kernels/*.cuh)
@@ -102,18 +132,6 @@ if(SKBUILD)
 endif()
 
 if(CASTIRON_TESTS)
-  find_package(GTest REQUIRED)
-  add_executable(castiron_tests)
-  castiron_sources(castiron_tests tests/cpp)
-  target_link_libraries(castiron_tests PRIVATE castiron_compiler GTest::gtest_main)
-
-  # An example sees what a user sees: the public headers and the runtime.
-  file(GLOB examples CONFIGURE_DEPENDS examples/cpp/*.cpp)
-  foreach(source IN LISTS examples)
-    cmake_path(GET source STEM name)
-    add_executable(${name} ${source})
-    target_include_directories(${name} PRIVATE include)
-    target_compile_options(${name} PRIVATE -Wall -Wextra)
-    target_link_libraries(${name} PRIVATE castiron)
-  endforeach()
+  castiron_sources(castiron_tests tests/cpp/import)
+  target_link_libraries(castiron_tests PRIVATE castiron_compiler)
 endif()

@@ -3,18 +3,16 @@
 find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
-find_package(CLI11 2.1 REQUIRED)
 
 # Debian's CMake packages for libzip and oneDNN ask for tools and OpenCL headers that we do not need.
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(LIBZIP REQUIRED IMPORTED_TARGET libzip>=1.7)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 if(CASTIRON_CPU)
   find_library(DNNL_LIBRARY dnnl REQUIRED)
   find_package(OpenMP REQUIRED)
 endif()
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
 
 # Sets `variable` to the folder of an installed Python package.
 function(find_python_package variable package)
@@ -24,8 +22,13 @@ function(find_python_package variable package)
   set(${variable} ${folder} PARENT_SCOPE)
 endfunction()
 
-find_python_package(nanobind_ROOT nanobind)
-find_package(nanobind CONFIG REQUIRED)
+if(NOT CASTIRON_RUNTIME_ONLY)
+  find_package(CLI11 2.1 REQUIRED)
+  pkg_check_modules(LIBZIP REQUIRED IMPORTED_TARGET libzip>=1.7)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_python_package(nanobind_ROOT nanobind)
+  find_package(nanobind CONFIG REQUIRED)
+endif()
 
 # CUDA comes from the wheels that PyTorch itself uses, so no toolkit has to be installed.
 find_python_package(NVIDIA_ROOT nvidia.cu13)

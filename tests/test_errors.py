@@ -160,9 +160,3 @@ def test_backward(target: Target) -> None:
     loss = compiled(x).sum() + x.sum()
     with refused("no backward"):
         loss.backward()
-
-
-def test_load_state_dict(cpu_target: Target) -> None:
-    model = nn.Linear(8, 8)
-    with refused("cannot be replaced"):
-        runnable(cpu_target, model, torch.ones(2, 8)).load_state_dict(model.state_dict(), strict=False)

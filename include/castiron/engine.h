@@ -14,6 +14,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -41,6 +42,39 @@ struct EngineOptions {
   /// Another engine of the same model on the same device, which lends its parameters and buffers by name. The
   /// two then see each other's writes, and hold once the weights that they lay out alike.
   const Engine* share = nullptr;
+  /// The most device memory for weights, with one context. Those that do not fit stay in the host's memory,
+  /// and each call copies them in while it computes.
+  std::optional<size_t> weight_budget;
+  /// Makes an index out of range on a GPU fail only its own call, as on the CPU, and not the CUDA context. A
+  /// call that checks indices then waits for its stream, and cannot be captured.
+  bool check_indices = false;
+};
+
+struct RefitOptions {
+  /// Whether a name that the engine lacks is an error. Otherwise it is skipped.
+  bool strict = true;
+};
+
+struct SaveOptions {
+  /// False leaves out the parameters and persistent buffers, which `refit` must then supply.
+  bool weights = true;
+};
+
+/// Inclusive. The limits of int64_t stand for "unbounded".
+struct SizeRange {
+  int64_t min = 0;
+  int64_t max = 0;
+};
+
+/// An input or an output.
+struct TensorInfo {
+  std::string name;
+  DLDataType dtype{};
+  std::vector<SizeRange> shape;
+  /// Whether calls write to this input.
+  bool written = false;
+  /// The values of an input that is a Python int, which is passed as a 0-d int64 tensor on the host.
+  std::optional<SizeRange> integer;
 };
 
 struct NamedInput {
@@ -90,21 +124,34 @@ class Engine {
   DLDevice device() const;
   std::vector<std::string> input_names() const;
   std::vector<std::string> output_names() const;
+  std::vector<TensorInfo> inputs() const;
+  std::vector<TensorInfo> outputs() const;
 
+  /// Every parameter, buffer and constant.
+  std::vector<std::string> weight_names() const;
   /// A dense copy, made on `stream`, of the parameter, buffer or constant `name` as the model held it.
   Tensor weight(std::string_view name, Stream stream = nullptr) const;
+
+  /// Replaces some or all of the weights, here and in the engines that share them. Each tensor has the dtype
+  /// and shape that were exported, any strides, and is on the host or a GPU. This waits for calls in flight,
+  /// and writes in place, so contexts and captured graphs stay valid. If it is refused, nothing has changed.
+  void refit(const NamedTensors& weights, const RefitOptions& options = {}) const;
+  /// What `refit` has yet to supply, if the file was saved without weights. Until then, calls fail.
+  std::vector<std::string> missing_weights() const;
+  /// The least that `EngineOptions::weight_budget` can be.
+  size_t smallest_weight_budget() const;
 
   /// The buffers that calls write, which the next two functions can set.
   std::vector<std::string> buffer_names() const;
   /// Overwrites a buffer on `stream`. `value` has its dtype and shape and any strides, on the engine's
   /// device.
   void set_buffer(std::string_view name, const DLTensor& value, Stream stream = nullptr) const;
-  /// Gives a buffer, on `stream`, the value that it had when it was loaded.
+  /// Gives a buffer, on `stream`, the value that it had when it was loaded or last refitted.
   void reset_buffer(std::string_view name, Stream stream = nullptr) const;
 
   /// Waits for the device, then writes the engine with its buffers' present values. The file appears whole or
   /// not at all.
-  void save(const std::filesystem::path& path) const;
+  void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
 
   /// For Castiron's own fronts.
   const EngineState& state() const { return *state_; }

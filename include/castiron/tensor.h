@@ -3,8 +3,10 @@
 #include <dlpack/dlpack.h>
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace castiron {
@@ -41,5 +43,7 @@ class Tensor {
   std::vector<int64_t> shape_;
   std::vector<int64_t> strides_;
 };
+
+using NamedTensors = std::map<std::string, Tensor>;
 
 }  // namespace castiron

@@ -2,48 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
+from castiron._absent_runner import AbsentRunner
 from castiron._call_structure import CallStructure
-from castiron._native import Error, Program, Runner
+from castiron._native import Error, Program, Runner, read_weight_files
 from castiron._report import Report
 
+__all__ = ["AbsentRunner", "Module"]
 
-class AbsentRunner:
-    """Stands in for a Runner when the program's GPU is not in this machine. It keeps the weights to save."""
-
-    def __init__(self, program: Program, weights: dict[str, Tensor]) -> None:
-        self._program = program
-        # Copies, as a loaded engine's are: later changes to the model must not reach them.
-        self._weights = {name: weight.to("cpu", copy=True) for name, weight in weights.items()}
-
-    def run(self, inputs: Sequence[Tensor]) -> NoReturn:
-        self.refuse()
-
-    def set_buffer(self, name: str, value: Tensor) -> NoReturn:
-        self.refuse()
-
-    def reset_buffer(self, name: str) -> NoReturn:
-        self.refuse()
-
-    def refuse(self) -> NoReturn:
-        raise Error(
-            f"this module was compiled for {Report(self._program).architecture}, and there is no such GPU "
-            "here. Save it, and load it on a machine that has one."
-        )
-
-    def save(self, path: str | PathLike[str]) -> None:
-        self._program.save(path, self._weights)
-
-    def weight(self, name: str) -> Tensor:
-        if name not in self._weights:
-            raise Error(f"this engine has no weight named '{name}'.")
-        return self._weights[name].clone()
+Path = str | PathLike[str]
 
 
 class RefuseBackward(torch.autograd.Function):
@@ -67,6 +40,8 @@ class Module(nn.Module):
     def __init__(self, program: Program, runner: Runner | AbsentRunner) -> None:
         super().__init__()
         self.training = False
+        if len(program.architectures()) > 1:
+            program = runner.program()  # which has the chosen target first
         self._program = program
         self._runner = runner
         self._structure = CallStructure(program.call_structure)
@@ -83,13 +58,61 @@ class Module(nn.Module):
             torch.autograd.graph.increment_version(inputs[index])
         return self._structure.result_of(outputs)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Writes the engine, with its buffers' present values. The file appears whole or not at all."""
-        self._runner.save(path)
+    def save(self, path: Path, *, weights: bool = True) -> None:
+        """Writes the engine, with its buffers' present values. The file appears whole or not at all.
+
+        `weights=False` leaves out the tensors of `state_dict()`, for `refit` to supply after loading.
+        """
+        self._runner.save(path, weights)
+
+    def refit(self, weights: Mapping[str, Tensor] | Path | Sequence[Path], *, strict: bool = True) -> None:
+        """Replaces some or all of the weights in place, here and in the modules that share them.
+
+        If it is refused, nothing has changed.
+
+        Args:
+            weights: Tensors by name, with the exported dtypes and shapes, or safetensors files of them.
+            strict: Whether a name that the engine lacks is an error. Otherwise it is skipped.
+        """
+        if isinstance(weights, Mapping):
+            tensors = {name: _plain(value) for name, value in weights.items()}
+        elif isinstance(weights, str | PathLike):
+            tensors = read_weight_files([weights])
+        elif isinstance(weights, Sequence) and all(isinstance(each, str | PathLike) for each in weights):
+            tensors = read_weight_files(list(weights))
+        else:
+            raise Error(f"refit takes a state dict or safetensors files, but got a {type(weights).__name__}.")
+        self._runner.refit(tensors, strict)
+
+    def missing_weights(self) -> list[str]:
+        """What `refit` has yet to supply, if the engine was saved without weights."""
+        return self._runner.missing_weights()
+
+    @property
+    def weight_budget(self) -> int | None:
+        """The most device memory for weights, in bytes. The rest are streamed from the host at each call."""
+        return self._runner.weight_budget
+
+    def set_weight_budget(self, budget: int | None) -> None:
+        """Lays the weights out again. CUDA graphs that captured this module must be captured again."""
+        if budget is not None and budget < 0:
+            raise Error(f"the weight budget is {budget}, but must be a number of bytes or None.")
+        self._runner = self._runner.with_weight_budget(budget)
+
+    def smallest_weight_budget(self) -> int:
+        return self._program.smallest_weight_budget()
+
+    def release_scratch(self) -> None:
+        """Frees the memory kept between calls. CUDA graphs of this module must be captured again."""
+        self._runner.release_scratch()
 
     def report(self) -> Report:
         """The target, inputs, memory, plans and kernels."""
         return self._report
+
+    def draw(self) -> str:
+        """The plan at the exported sizes, in Graphviz's DOT."""
+        return self._program.report_dot()
 
     def buffer_names(self) -> list[str]:
         """The buffers that calls write, and any others that were named in `mutable_buffers`."""
@@ -101,14 +124,15 @@ class Module(nn.Module):
 
     def set_buffer(self, name: str, value: Tensor) -> None:
         """Overwrites one of `buffer_names()` in place, on the current stream."""
-        if isinstance(value, Tensor):  # the engine refuses anything else
-            value = value.detach().resolve_conj().resolve_neg()
-        self._runner.set_buffer(name, value)
+        self._runner.set_buffer(name, _plain(value))
 
     def reset_buffers(self, *names: str) -> None:
         """Gives these buffers, or all of `buffer_names()`, the values that they started with."""
         for name in names or self.buffer_names():
             self._runner.reset_buffer(name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Module:
+        return Module(self._program, self._runner.copy())
 
     def extra_repr(self) -> str:
         return f"target={self._report.architecture}, kernels={len(self._report.kernels)}"
@@ -127,11 +151,28 @@ class Module(nn.Module):
         for name in self._program.state_dict_keys():
             destination[prefix + name] = self._runner.weight(name)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any, **__: Any) -> None:
-        if any(prefix + name in state_dict for name in self._program.state_dict_keys()):
-            raise Error(
-                "a compiled module's weights cannot be replaced. Load them into the model and compile it."
-            )
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        given = {
+            key.removeprefix(prefix): value for key, value in state_dict.items() if key.startswith(prefix)
+        }
+        names = self._program.state_dict_keys()
+        missing_keys += [prefix + name for name in names if name not in given]
+        unexpected_keys += [prefix + name for name in given if name not in names]
+        self.refit({name: given[name] for name in names if name in given})
+
+
+def _plain(value: Tensor) -> Tensor:
+    """Without the flags that DLPack cannot carry. What is not a tensor is left for the engine to refuse."""
+    return value.detach().resolve_conj().resolve_neg() if isinstance(value, Tensor) else value
 
 
 def _any_requires_grad(inputs: Sequence[Tensor]) -> bool:

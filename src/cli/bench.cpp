@@ -13,7 +13,6 @@
 #include "runtime/atomic_file.h"
 #include "runtime/device.h"
 #include "runtime/engine.h"
-#include "runtime/engine_file.h"
 
 namespace castiron::cli {
 namespace {
@@ -24,14 +23,6 @@ double milliseconds_of(const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();
   work();
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
-}
-
-Engine load_watched(const CallArguments& arguments, Timeline& timeline) {
-  const EngineFile file(arguments.engine);
-  return make_engine(
-      file.program(), [&](const std::string& name) { return file.weight(name); },
-      {.device = arguments.device},
-      [&](auto code) { return timeline.watch(std::move(code), file.program().target); });
 }
 
 void write_trace(std::span<const TimedStep> steps, const Program& program, const BenchArguments& bench,
@@ -51,8 +42,8 @@ void bench_command(const CallArguments& arguments, const BenchArguments& bench) 
     trace.emplace(bench.trace);
   }
   Timeline timeline;
-  const Engine engine = bench.trace.empty() ? Engine::load(arguments.engine, {.device = arguments.device})
-                                            : load_watched(arguments, timeline);
+  const Engine engine =
+      load_engine(arguments, trace ? std::bind_front(&Timeline::watch, &timeline) : CodeWrapper());
   const DLDevice device = engine.device();
   const Program& program = program_of(engine);
   const std::vector<Tensor> inputs =

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "runtime/engine.h"
 
 namespace castiron::cli {
 
@@ -15,13 +18,24 @@ struct CompileArguments {
   bool allow_tf32 = false;
   std::vector<std::string> host_operators;
   std::vector<std::string> mutable_buffers;
+  bool with_weights = true;
+  bool with_cache = true;
+};
+
+struct RefitArguments {
+  std::filesystem::path engine;
+  std::filesystem::path output;
+  std::vector<std::filesystem::path> weights;
+  bool strict = true;
 };
 
 /// An engine, and what to call it with.
 struct CallArguments {
   std::filesystem::path engine;
   std::vector<std::string> inputs;  ///< Each is NAME=FILE, or a safetensors file of inputs by name.
+  std::vector<std::filesystem::path> weights;  ///< Safetensors files to refit it from.
   int device = 0;
+  std::optional<size_t> weight_budget;
 };
 
 struct BenchArguments {
@@ -33,8 +47,13 @@ struct BenchArguments {
 };
 
 void compile_command(const CompileArguments& arguments);
+void refit_command(const RefitArguments& arguments);
 void run_command(const CallArguments& arguments, const std::filesystem::path& output);
 void bench_command(const CallArguments& arguments, const BenchArguments& bench);
-void inspect_command(const std::filesystem::path& engine, bool as_json);
+
+enum class ReportForm : uint8_t { Text, Json, Dot };
+void inspect_command(const std::filesystem::path& engine, ReportForm form);
+
+Engine load_engine(const CallArguments& arguments, const CodeWrapper& wrap_code = {});
 
 }  // namespace castiron::cli

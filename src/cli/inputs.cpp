@@ -1,5 +1,6 @@
 #include "cli/inputs.h"
 
+#include <castiron/safetensors.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -11,9 +12,10 @@
 
 #include "base/error.h"
 #include "cli/npy.h"
-#include "cli/safetensors.h"
 #include "runtime/device.h"
 #include "runtime/engine.h"
+#include "runtime/sizes.h"
+#include "runtime/strided_copy.h"
 
 namespace castiron::cli {
 namespace {
@@ -42,6 +44,13 @@ NamedTensors read_source(const std::string& source) {
     fail("'{0}' does not say which input it is. Write --input NAME={0}.", source);
   }
   return read_safetensors(source);
+}
+
+/// The files are mapped read-only, and a call may write to its inputs.
+Tensor writable_copy(const Tensor& tensor) {
+  Tensor copy = empty_tensor(kHost, from_dlpack(tensor.dtype()).value(), tensor.shape());
+  copy_on_host(strided_copy(copy, tensor));
+  return copy;
 }
 
 template <class Element, class Generator>
@@ -97,25 +106,21 @@ std::vector<Tensor> read_inputs(const Engine& engine, const std::vector<std::str
     if (!given.contains(name)) {
       fail("input '{0}' is missing. Add --input {0}=FILE.", name);
     }
-    inputs.push_back(dense_on(input.integer ? kHost : engine.device(), given.at(name)));
+    inputs.push_back(dense_on(input.integer ? kHost : engine.device(), writable_copy(given.at(name))));
   }
   return inputs;
 }
 
 std::vector<Tensor> seeded_inputs(const Engine& engine) {
   const Signature& signature = program_of(engine).signature;
-  std::vector<int64_t> example_sizes(signature.symbols.size());
-  std::ranges::transform(signature.symbols, example_sizes.begin(), &SizeSymbol::example);
+  const std::vector<int64_t> sizes = example_sizes(signature);
 
   std::mt19937 random(0);
   std::vector<Tensor> inputs;
   for (const InputSpec& input : signature.inputs) {
-    std::vector<int64_t> shape(input.shape.size());
-    std::ranges::transform(input.shape, shape.begin(),
-                           [&](const Expr& size) { return evaluate(size, example_sizes); });
-    const Tensor tensor = empty_tensor(kHost, input.dtype, shape);
+    const Tensor tensor = empty_tensor(kHost, input.dtype, evaluate_each(input.shape, sizes));
     if (input.integer) {
-      fill<int64_t>(tensor, [&] { return evaluate(*input.integer, example_sizes); });
+      fill<int64_t>(tensor, [&] { return evaluate(*input.integer, sizes); });
       inputs.push_back(tensor);
       continue;
     }

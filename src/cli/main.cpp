@@ -2,11 +2,18 @@
 #include <cstdio>
 #include <exception>
 #include <filesystem>
+#include <ranges>
 
+#include "base/printable.h"
 #include "cli/commands.h"
 
 namespace castiron::cli {
 namespace {
+
+CLI::Option* add_weight_files(CLI::App& command, std::vector<std::filesystem::path>& files) {
+  return command.add_option("-w,--weights", files, "A .safetensors file of new values for weights")
+      ->allow_extra_args(false);
+}
 
 void add_call_options(CLI::App& command, CallArguments& call) {
   command.add_option("engine", call.engine, "The engine file")->required();
@@ -14,6 +21,10 @@ void add_call_options(CLI::App& command, CallArguments& call) {
       .add_option("-i,--input", call.inputs, "NAME=FILE (.npy or .safetensors), or a .safetensors of inputs")
       ->allow_extra_args(false);
   command.add_option("--device", call.device, "Which GPU, for a GPU engine")->check(CLI::NonNegativeNumber);
+  add_weight_files(command, call.weights);
+  command
+      .add_option("--weight-budget", call.weight_budget, "The most device memory for weights, such as 8GiB")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
 }
 
 int run_command_line(int argc, char** argv) {
@@ -25,7 +36,7 @@ int run_command_line(int argc, char** argv) {
   compile->add_option("archive", compilation.archive, "What torch.export.save wrote")->required();
   compile->add_option("-o,--output", compilation.output, "The engine file to write")->required();
   compile->add_option("--target", compilation.target,
-                      "cpu, cuda, or a GPU architecture such as sm_90 (default: where it was exported)");
+                      "cpu, cuda, or GPUs such as sm_90,compute_80 (default: where it was exported)");
   compile->add_flag("--portable", compilation.portable,
                     "Use cuBLASLt and generated loops, not tuned kernels");
   compile->add_flag("--allow-tf32", compilation.allow_tf32,
@@ -36,7 +47,20 @@ int run_command_line(int argc, char** argv) {
       ->add_option("--mutable-buffer", compilation.mutable_buffers,
                    "A buffer that others may write, though this program does not")
       ->allow_extra_args(false);
+  compile->add_flag("!--no-weights", compilation.with_weights,
+                    "Leave out the parameters and persistent buffers");
+  compile->add_flag("!--no-cache", compilation.with_cache,
+                    "Neither read nor write the cache of compiled code");
   compile->callback([&] { compile_command(compilation); });
+
+  RefitArguments refitting;
+  CLI::App* refit =
+      app.add_subcommand("refit", "Write an engine with other weights, without running any of its code");
+  refit->add_option("engine", refitting.engine, "The engine file")->required();
+  refit->add_option("-o,--output", refitting.output, "The engine file to write")->required();
+  add_weight_files(*refit, refitting.weights)->required();
+  refit->add_flag("!--skip-unknown", refitting.strict, "Skip the tensors whose names the engine lacks");
+  refit->callback([&] { refit_command(refitting); });
 
   CallArguments call;
   std::filesystem::path output;
@@ -60,11 +84,14 @@ int run_command_line(int argc, char** argv) {
       ->needs(trace);
   bench->callback([&] { bench_command(call, timing); });
 
-  bool as_json = false;
+  ReportForm form = ReportForm::Text;
   CLI::App* inspect = app.add_subcommand("inspect", "Describe an engine, without running any of its code");
   inspect->add_option("engine", call.engine, "The engine file")->required();
-  inspect->add_flag("--json", as_json, "Print JSON");
-  inspect->callback([&] { inspect_command(call.engine, as_json); });
+  CLI::Option* json = inspect->add_flag_callback("--json", [&] { form = ReportForm::Json; }, "Print JSON");
+  inspect->add_flag_callback(
+             "--dot", [&] { form = ReportForm::Dot; }, "Draw the plan, for Graphviz")
+      ->excludes(json);
+  inspect->callback([&] { inspect_command(call.engine, form); });
 
   CLI11_PARSE(app, argc, argv);
   return 0;
@@ -77,7 +104,10 @@ int main(int argc, char** argv) {
   try {
     return castiron::cli::run_command_line(argc, argv);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "castiron: error: %s\n", error.what());
+    std::fputs("castiron: error: ", stderr);
+    for (const auto line : std::views::split(std::string_view(error.what()), '\n')) {
+      fmt::print(stderr, "{}\n", castiron::printable({line.begin(), line.end()}));
+    }
     return 1;
   }
 }

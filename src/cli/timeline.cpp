@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <chrono>
-#include <deque>
 #include <optional>
 
 #include "base/error.h"
 #include "cli/gpu_activity.h"
 #include "runtime/engine.h"
 #include "runtime/sizes.h"
+#include "runtime/split_plan.h"
 
 namespace castiron::cli {
 namespace {
@@ -19,45 +19,32 @@ double microseconds_now() {
 }
 
 // On the CPU each step is bound alone, and timed here. On a GPU the plan runs whole, as it always does.
-class WatchedPlan final : public BoundPlan {
+class WatchedPlan final : public SplitPlan {
  public:
   WatchedPlan(const LoadedCode& code, const Plan& plan, std::span<const int64_t> sizes, bool steps_alone,
               std::vector<TimedStep>* const& recording)
       : recording_(recording) {
-    if (!steps_alone) {
-      parts_.push_back({code.bind(plan, sizes), {}});
-    }
-    for (const Step& step : plan.steps) {
-      if (is_empty(step, sizes)) {
-        continue;
+    const size_t length = steps_alone ? 1 : plan.steps.size();
+    for (size_t first = 0; first < plan.steps.size(); first += length) {
+      const std::span<const Step> steps(&plan.steps[first], length);
+      add_part(code, steps, sizes);
+      steps_of_parts_.emplace_back();
+      for (const Step& step : steps) {
+        if (!is_empty(step, sizes)) {
+          steps_of_parts_.back().push_back(
+              {&step, evaluate(step.bytes, sizes), evaluate(step.operations, sizes)});
+        }
       }
-      if (steps_alone) {
-        lone_steps_.push_back({plan.condition, {step}, plan.scratch_bytes});
-        parts_.push_back({code.bind(lone_steps_.back(), sizes), {}});
-      }
-      parts_.back().steps.push_back({&step, evaluate(step.bytes, sizes), evaluate(step.operations, sizes)});
     }
-  }
-
-  size_t workspace_bytes() const override {
-    size_t most = 0;
-    for (const Part& part : parts_) {
-      most = std::max(most, part.plan->workspace_bytes());
-    }
-    return most;
-  }
-
-  bool is_stale() const override {
-    return std::ranges::any_of(parts_, [](const Part& part) { return part.plan->is_stale(); });
   }
 
   void run(const Addresses& addresses, Stream stream) override {
-    for (const Part& part : parts_) {
+    for (size_t i = 0; i < steps_of_parts_.size(); ++i) {
       const double start = microseconds_now();
-      part.plan->run(addresses, stream);
+      part(i).run(addresses, stream);
       if (recording_ != nullptr) {
         const double end = microseconds_now();
-        for (const TimedStep& step : part.steps) {
+        for (const TimedStep& step : steps_of_parts_[i]) {
           recording_->push_back({step.step, step.bytes, step.operations, start, end});
         }
       }
@@ -65,36 +52,26 @@ class WatchedPlan final : public BoundPlan {
   }
 
  private:
-  struct Part {
-    std::unique_ptr<BoundPlan> plan;
-    std::vector<TimedStep> steps;
-  };
-
   std::vector<TimedStep>* const& recording_;
-  std::deque<Plan> lone_steps_;
-  std::vector<Part> parts_;
+  std::vector<std::vector<TimedStep>> steps_of_parts_;
 };
 
-class WatchedCode final : public LoadedCode {
+class WatchedCode final : public WrappedCode {
  public:
-  WatchedCode(std::unique_ptr<LoadedCode> code, bool steps_alone, std::vector<TimedStep>* const& recording)
-      : code_(std::move(code)), steps_alone_(steps_alone), recording_(recording) {}
+  WatchedCode(std::unique_ptr<LoadedCode> code, const Program& program,
+              std::vector<TimedStep>* const& recording)
+      : WrappedCode(std::move(code)), program_(program), recording_(recording) {}
 
   std::unique_ptr<BoundPlan> bind(const Plan& plan, std::span<const int64_t> sizes) const override {
-    return std::make_unique<WatchedPlan>(*code_, plan, sizes, steps_alone_, recording_);
+    if (&plan == &program_.prepare) {
+      return inner().bind(plan, sizes);
+    }
+    const bool steps_alone = program_.target.device == Target::Device::Cpu;
+    return std::make_unique<WatchedPlan>(inner(), plan, sizes, steps_alone, recording_);
   }
-  void copy(const StridedCopy& copy, Stream stream) const override { code_->copy(copy, stream); }
-  void fill_with_zeros(std::byte* memory, size_t bytes, Stream stream) const override {
-    code_->fill_with_zeros(memory, bytes, stream);
-  }
-  void transfer(void* to, const void* from, size_t bytes, Stream stream) const override {
-    code_->transfer(to, from, bytes, stream);
-  }
-  bool is_capturing(Stream stream) const override { return code_->is_capturing(stream); }
 
  private:
-  std::unique_ptr<LoadedCode> code_;
-  bool steps_alone_;
+  const Program& program_;
   std::vector<TimedStep>* const& recording_;
 };
 
@@ -150,8 +127,8 @@ void take_times(std::span<TimedStep> steps, std::span<const GpuKernelRun> runs, 
 
 }  // namespace
 
-std::unique_ptr<LoadedCode> Timeline::watch(std::unique_ptr<LoadedCode> code, const Target& target) {
-  return std::make_unique<WatchedCode>(std::move(code), target.device == Target::Device::Cpu, recording_);
+std::unique_ptr<LoadedCode> Timeline::watch(std::unique_ptr<LoadedCode> code, const Program& program) {
+  return std::make_unique<WatchedCode>(std::move(code), program, recording_);
 }
 
 std::vector<TimedStep> Timeline::record(const Engine& engine, const std::function<void()>& call_and_wait) {

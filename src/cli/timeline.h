@@ -24,7 +24,7 @@ struct TimedStep {
 class Timeline {
  public:
   /// For `make_engine`. The timeline must outlive the engine.
-  std::unique_ptr<LoadedCode> watch(std::unique_ptr<LoadedCode> code, const Target& target);
+  std::unique_ptr<LoadedCode> watch(std::unique_ptr<LoadedCode> code, const Program& program);
 
   /// The steps of one call, which `call_and_wait` makes. It is called more than once.
   std::vector<TimedStep> record(const Engine& engine, const std::function<void()>& call_and_wait);

@@ -1,9 +1,6 @@
 #include "codegen/generator.h"
 
 #include <algorithm>
-#include <atomic>
-#include <future>
-#include <thread>
 
 #include "base/error.h"
 
@@ -27,23 +24,6 @@ std::string indented(std::string_view text) {
 
 std::string KernelSource::named_text() const {
   return fmt::format("#define KERNEL {}\n{}#undef KERNEL\n", kernel.symbol, indented(text));
-}
-
-void run_in_parallel(size_t count, const std::function<void(size_t)>& task) {
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t item = next++; item < count; item = next++) {
-      task(item);
-    }
-  };
-  std::vector<std::future<void>> workers(
-      std::min<size_t>(count, std::max(1U, std::thread::hardware_concurrency())));
-  for (std::future<void>& worker : workers) {
-    worker = std::async(std::launch::async, work);
-  }
-  for (std::future<void>& worker : workers) {
-    worker.get();
-  }
 }
 
 }  // namespace castiron

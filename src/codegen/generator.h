@@ -11,6 +11,8 @@
 
 namespace castiron {
 
+struct BuildOptions;
+
 /// C++ that defines one function, named by the macro KERNEL. Equal text means the same kernel.
 struct KernelSource {
   Kernel kernel;  ///< Its symbol and module are filled in later.
@@ -31,10 +33,7 @@ struct Generator {
   /// For any group but a library matmul.
   std::function<GeneratedStep(const Group&, const Schedule&)> generate;
   /// Compiles the sources into the program's kernels, in the same order, and its modules.
-  std::function<void(std::vector<KernelSource>, Program&)> build;
+  std::function<void(std::vector<KernelSource>, Program&, const BuildOptions&)> build;
 };
-
-/// Calls `task` for 0 to `count - 1` on all cores, and rethrows a failure.
-void run_in_parallel(size_t count, const std::function<void(size_t)>& task);
 
 }  // namespace castiron

@@ -14,6 +14,8 @@
 #include "cuda/compiler/cuda_generator.h"
 #include "import/import.h"
 #include "passes/passes.h"
+#include "runtime/cpu_architecture.h"
+#include "runtime/targets.h"
 
 namespace castiron {
 namespace {
@@ -52,10 +54,30 @@ std::string label_of(const Group& group) {
   return label.empty() ? group.value->origin : label;
 }
 
+std::vector<Buffer> buffers_of(const std::vector<ir::Value>& values, const Schedule& scheduled) {
+  std::vector<Buffer> buffers;
+  for (const ir::Value& value : values) {
+    const std::optional<Buffer> buffer = value ? scheduled.buffer_of(value) : std::nullopt;
+    if (buffer && std::ranges::count(buffers, *buffer) == 0) {
+      buffers.push_back(*buffer);
+    }
+  }
+  return buffers;
+}
+
+std::vector<ir::Value> results_of(const Group& group) {
+  std::vector<ir::Value> results{group.by_product};
+  for (const Group* member : group.members()) {
+    results.push_back(member->destination);
+  }
+  return results;
+}
+
 // Turns graphs into plans, and collects each distinct kernel once.
 class Planner {
  public:
-  explicit Planner(const Generator& generator) : generator_(generator) {}
+  Planner(const Generator& generator, const Progress& progress)
+      : generator_(generator), progress_(progress) {}
 
   Plan plan(ir::Graph graph, const SizeClass& sizes) {
     if (enabled("split-matmuls")) {
@@ -67,6 +89,7 @@ class Planner {
     const Schedule scheduled = schedule(graph, sizes.typical_sizes);
     Plan plan{sizes.condition, {}, scheduled.scratch_bytes};
     for (const Group& group : scheduled.groups) {
+      progress_("planning", 0, 0);
       const auto* matmul = group.anchor ? group.anchor.as<ir::Matmul>() : nullptr;
       if (matmul != nullptr && !matmul->fused) {
         plan.steps.push_back({label_of(group), library_step(group.anchor, scheduled)});
@@ -75,6 +98,8 @@ class Planner {
       }
       plan.steps.back().bytes = bytes_moved(group);
       plan.steps.back().operations = operations_done(group);
+      plan.steps.back().reads = buffers_of(group.reads, scheduled);
+      plan.steps.back().writes = buffers_of(results_of(group), scheduled);
     }
     return plan;
   }
@@ -115,20 +140,36 @@ class Planner {
   }
 
   const Generator& generator_;
+  const Progress& progress_;
   std::vector<KernelSource> sources_;
   std::unordered_map<std::string, int> numbers_;
 };
 
-}  // namespace
+Generator generator_for(const std::string& target, const CompileOptions& options) {
+  if (target == "cpu" || cpu_runs(target)) {
+    return cpu::make_generator(target == "cpu" ? cpu_architecture() : target);
+  }
+  return cuda::make_generator(target, options.portable, options.allow_tf32);
+}
 
-Program compile(std::string_view graph_json, const CompileOptions& options) {
-  const Generator generator =
-      options.target == "cpu" ? cpu::make_generator()
-                              : cuda::make_generator(options.target, options.portable, options.allow_tf32);
+std::vector<Generator> generators_for(const CompileOptions& options) {
+  std::vector<Generator> generators;
+  for (const auto part : std::views::split(options.target, ',')) {
+    generators.push_back(generator_for(std::string(part.begin(), part.end()), options));
+  }
+  const auto is_cpu = [](const Generator& each) { return each.target.device == Target::Device::Cpu; };
+  if (generators.empty() || (generators.size() > 1 && std::ranges::any_of(generators, is_cpu))) {
+    fail("the target is '{}', but an engine is for one processor, or for one or more GPUs.", options.target);
+  }
+  return generators;
+}
 
+Program compile_for(const Generator& generator, std::string_view graph_json, const CompileOptions& options) {
   PhaseTimer timer;
+  options.build.progress("importing", 0, 0);
   ImportedProgram imported = import_program(graph_json, options.import);
   timer.finished("import");
+  options.build.progress("optimising", 0, 0);
   HoistedProgram optimized = optimize(std::move(imported.graph), imported.signature, generator.capabilities);
   timer.finished("passes");
 
@@ -139,7 +180,7 @@ Program compile(std::string_view graph_json, const CompileOptions& options) {
   program.state_bytes = std::move(optimized.state_bytes);
   program.placements = std::move(optimized.placements);
 
-  Planner planner(generator);
+  Planner planner(generator, options.build.progress);
   program.prepare = planner.plan(optimized.prepare, {});
   StagedProgram staged = cut_into_stages(optimized.main, program.signature.outputs.size(), imported.script);
   program.script = std::move(staged.script);
@@ -148,8 +189,19 @@ Program compile(std::string_view graph_json, const CompileOptions& options) {
   }
   program.plans = planner.plan_all_sizes(staged.last, program.signature.symbols);
   timer.finished("planning");
-  generator.build(planner.take_sources(), program);
+  generator.build(planner.take_sources(), program, options.build);
   timer.finished("building kernels");
+  return program;
+}
+
+}  // namespace
+
+Program compile(std::string_view graph_json, const CompileOptions& options) {
+  const std::vector<Generator> generators = generators_for(options);
+  Program program = compile_for(generators.front(), graph_json, options);
+  for (const Generator& generator : std::views::drop(generators, 1)) {
+    add_target(program, compile_for(generator, graph_json, options));
+  }
   return program;
 }
 

@@ -1,15 +1,49 @@
 #include "python/runner.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
 #include "base/error.h"
-#include "runtime/engine.h"
-#include "runtime/tensors.h"
+#include "python/host_functions.h"
+#include "runtime/device.h"
+#include "runtime/inputs.h"
+#include "runtime/weights.h"
 
 namespace castiron::python {
 
-Runner::Runner(Engine engine) : engine_(std::move(engine)), input_names_(engine_.input_names()) {
+Runner Runner::start(const Program& program, const WeightSource& weights, int gpu, const Runner* lender,
+                     const StartOptions& options) {
+  const DLDevice device = program.target.device == Target::Device::Cuda ? DLDevice{kDLCUDA, gpu} : kHost;
+  const auto make = [&] {
+    const nb::gil_scoped_release unlocked;
+    return make_engine(program, weights,
+                       {.device = gpu,
+                        .allocator = torch_allocator(device),
+                        .draw_seed = torch_seeds(device),
+                        .share = lender != nullptr ? &lender->engine() : nullptr,
+                        .weight_budget = options.weight_budget,
+                        .check_indices = options.check_indices});
+  };
+  return {make(), options};
+}
+
+Runner Runner::copy() const {
+  synchronize(engine_.device());
+  return start(program_of(engine_), weights_of(engine_), engine_.device().device_id, nullptr, options_);
+}
+
+Runner Runner::with_weight_budget(std::optional<size_t> budget) const {
+  synchronize(engine_.device());
+  const bool can_share =
+      std::ranges::any_of(program_of(engine_).signature.weights, is_lasting_name, &WeightSpec::name);
+  return start(program_of(engine_), weights_of(engine_), engine_.device().device_id,
+               can_share ? this : nullptr,
+               {.weight_budget = budget, .check_indices = options_.check_indices});
+}
+
+Runner::Runner(Engine engine, const StartOptions& options)
+    : engine_(std::move(engine)), options_(options), input_names_(engine_.input_names()) {
   using namespace nb::literals;
   const nb::module_ torch = nb::module_::import_("torch");
   const std::string device = describe(engine_.device());
@@ -20,7 +54,7 @@ Runner::Runner(Engine engine) : engine_(std::move(engine)), input_names_(engine_
   }
 }
 
-nb::list Runner::run(nb::handle inputs) {
+std::vector<DLTensor> Runner::views_of(nb::handle inputs) const {
   CASTIRON_ASSERT(nb::len(inputs) == input_names_.size());
   std::vector<DLTensor> views;
   views.reserve(input_names_.size());
@@ -35,7 +69,29 @@ nb::list Runner::run(nb::handle inputs) {
       fail("input '{}' is a lazily conjugated view. Pass {}.resolve_conj().", name, name);
     }
   }
+  return views;
+}
 
+bool Runner::accepts(nb::handle inputs) const {
+  const Signature& signature = program_of(engine_).signature;
+  try {
+    const std::vector<DLTensor> views = views_of(inputs);
+    check_input_types(signature, engine_.device(), views);
+    check_input_layouts(signature, views, bind_sizes(signature, views));
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+void Runner::release_scratch() {
+  for (auto& [stream, pool] : idle_contexts_) {
+    pool.clear();  // A call in progress refers to its pool, so that stays.
+  }
+}
+
+nb::list Runner::run(nb::handle inputs) {
+  const std::vector<DLTensor> views = views_of(inputs);
   Stream stream = current_stream(engine_.device());
   ContextPool& pool = idle_contexts_[stream];
   if (pool.empty()) {

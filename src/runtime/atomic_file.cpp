@@ -53,8 +53,8 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
   }
 }
 
-void AtomicFile::commit() {
-  if (fsync(descriptor_) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) {
+void AtomicFile::commit(Sync sync) {
+  if ((sync == Sync::Yes && fsync(descriptor_) != 0) || std::rename(temporary_.c_str(), path_.c_str()) != 0) {
     fail_with_errno();
   }
 }

@@ -23,7 +23,9 @@ class AtomicFile {
   /// Bytes written so far.
   size_t size() const { return size_; }
 
-  void commit();
+  /// Whether the contents reach the disk before the name does, so that the file survives a power cut.
+  enum class Sync : bool { No, Yes };
+  void commit(Sync sync = Sync::Yes);
 
  private:
   [[noreturn]] void fail_with_errno() const;

@@ -15,7 +15,7 @@
 namespace castiron {
 
 /// Where the buffers are during one call. From call to call of one BoundPlan, only the inputs, the outputs
-/// and `scratch` move, and `workspace` moves with `scratch`.
+/// and `scratch` move, and `workspace` and the weights that are streamed into it move with `scratch`.
 struct Addresses {
   std::span<std::byte* const> inputs;
   std::span<std::byte* const> outputs;
@@ -24,6 +24,7 @@ struct Addresses {
   std::byte* scratch = nullptr;
   std::span<const int64_t> scratch_offsets;
   std::byte* workspace = nullptr;
+  std::byte* fault_flag = nullptr;
 
   std::byte* of(Buffer buffer) const {
     switch (buffer.space) {
@@ -31,7 +32,7 @@ struct Addresses {
       case Space::Output: return outputs[buffer.index];
       case Space::Weight: return weights[buffer.index];
       case Space::State: return state[buffer.index];
-      default: return scratch + scratch_offsets[buffer.index];
+      default: return buffer == kFaultFlag ? fault_flag : scratch + scratch_offsets[buffer.index];
     }
   }
 };
@@ -73,11 +74,24 @@ class LoadedCode : public Interface {
 /// Throws if the target's code cannot run on the device. Every module exports one as "castiron_load_code".
 using LoadCode = LoadedCode*(const Program& program, int device);
 
+/// Copies that run in order, beside the work of a stream.
+class CopyQueue : public Interface {
+ public:
+  virtual void copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
+  /// Later copies wait for the work that is on `stream` now.
+  virtual void wait_for(Stream stream) = 0;
+  /// Later work on `stream` waits for the copies so far.
+  virtual void hold_up(Stream stream) = 0;
+};
+
 /// A GPU and its memory.
 class Gpu : public Interface {
  public:
   virtual std::string architecture() const = 0;
   virtual std::shared_ptr<void> allocate(size_t bytes) const = 0;
+  /// Host memory that the GPU's kernels and copy engines reach at the same address.
+  virtual std::shared_ptr<void> allocate_pinned(size_t bytes) const = 0;
+  virtual std::unique_ptr<CopyQueue> make_copy_queue() const = 0;
   /// Copies to or from the host in the order of the default stream, and waits for that.
   virtual void transfer(void* to, const void* from, size_t bytes) const = 0;
   virtual void synchronize() const = 0;

@@ -56,6 +56,11 @@ class ContextState {
 
   void run(std::span<const DLTensor> inputs, const OutputProvider& provide_output, Stream stream) {
     const Signature& signature = engine_->program.signature;
+    const Family::Use use(*engine_->family);
+    if (!engine_->missing.empty()) {
+      fail("this engine was saved without weights, and {} have no value yet, such as '{}'. Refit it first.",
+           engine_->missing.size(), signature.weights[*engine_->missing.begin()].name);
+    }
     check_input_types(signature, engine_->device, inputs);
     const std::vector<int64_t>& sizes = sizes_of(inputs);
     check_input_layouts(signature, inputs, sizes);

@@ -1,6 +1,7 @@
 #include "runtime/device.h"
 
 #include <cstdlib>
+#include <cstring>
 
 #include "base/error.h"
 #include "runtime/backend.h"
@@ -27,6 +28,13 @@ std::shared_ptr<void> allocate_on_host(size_t bytes, Stream /*stream*/) {
   }
   return {memory, std::free};
 }
+
+class HostCopyQueue final : public CopyQueue {
+ public:
+  void copy(std::byte* to, const std::byte* from, size_t bytes) override { std::memcpy(to, from, bytes); }
+  void wait_for(Stream /*stream*/) override {}
+  void hold_up(Stream /*stream*/) override {}
+};
 
 Tensor empty_like(DLDevice device, const Tensor& tensor) {
   const std::optional<DType> dtype = from_dlpack(tensor.dtype());
@@ -70,6 +78,17 @@ Allocator default_allocator(DLDevice device) {
     return allocate_on_host;
   }
   return [&gpu = gpu_of(device)](size_t bytes, Stream /*stream*/) { return gpu.allocate(bytes); };
+}
+
+Allocator pinned_allocator(DLDevice device) {
+  if (is_host(device)) {
+    return allocate_on_host;
+  }
+  return [&gpu = gpu_of(device)](size_t bytes, Stream /*stream*/) { return gpu.allocate_pinned(bytes); };
+}
+
+std::unique_ptr<CopyQueue> make_copy_queue(DLDevice device) {
+  return is_host(device) ? std::make_unique<HostCopyQueue>() : gpu_of(device).make_copy_queue();
 }
 
 Tensor empty_tensor(DLDevice device, DType dtype, std::span<const int64_t> shape) {

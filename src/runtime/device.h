@@ -9,11 +9,19 @@
 
 namespace castiron {
 
+class CopyQueue;
+
 /// "sm_90", say. Throws, naming what is missing, if there is no such GPU, no driver or no CUDA back end.
 std::string cuda_architecture(int device);
 
 /// The C++ heap, or cudaMalloc.
 Allocator default_allocator(DLDevice device);
+
+/// Host memory that `device` can read and write.
+Allocator pinned_allocator(DLDevice device);
+
+/// The host's own queue makes each copy at once.
+std::unique_ptr<CopyQueue> make_copy_queue(DLDevice device);
 
 /// Dense memory on `device`, from its default allocator.
 Tensor empty_tensor(DLDevice device, DType dtype, std::span<const int64_t> shape);

@@ -10,7 +10,7 @@
 namespace castiron {
 
 /// Puts something of its own between an engine and its code.
-using CodeWrapper = std::function<std::unique_ptr<LoadedCode>(std::unique_ptr<LoadedCode>)>;
+using CodeWrapper = std::function<std::unique_ptr<LoadedCode>(std::unique_ptr<LoadedCode>, const Program&)>;
 
 /// Loads the program's code, copies its weights in and prepares them. They are ready for any stream on
 /// return.
@@ -18,5 +18,8 @@ Engine make_engine(Program program, const WeightSource& weights, const EngineOpt
                    const CodeWrapper& wrap_code = {});
 
 const Program& program_of(const Engine& engine);
+
+/// The present values of the engine's weights, read on the default stream.
+WeightSource weights_of(const Engine& engine);
 
 }  // namespace castiron

@@ -11,8 +11,10 @@
 
 #include "base/error.h"
 #include "runtime/atomic_file.h"
+#include "runtime/device.h"
 #include "runtime/mapped_file.h"
 #include "runtime/memory.h"
+#include "runtime/program_check.h"
 #include "runtime/program_json.h"
 #include "runtime/sizes.h"
 #include "runtime/weights.h"
@@ -39,7 +41,12 @@ struct Section {
   uint64_t offset;
   uint64_t size;
   uint64_t checksum;
+
+  bool operator==(const Section&) const = default;
 };
+
+/// The entry of a weight that was left out.
+constexpr Section kAbsent{};
 
 /// The table of sections comes last, so that the file is written in one pass with one weight in memory.
 struct Trailer {
@@ -150,8 +157,8 @@ void write_engine_file(const std::filesystem::path& path, const Program& program
       table.push_back(table.at(1 + *spec.tied_to));
       continue;
     }
-    const Tensor weight = fetch_weight(weights, spec, kHost);
-    table.push_back(append_section(file, footprint(weight)));
+    const std::optional<Tensor> weight = fetch_weight(weights, spec);
+    table.push_back(weight ? append_section(file, footprint(dense_on(kHost, *weight))) : kAbsent);
   }
   for (const std::string& module : program.modules) {
     table.push_back(append_section(file, std::as_bytes(std::span(module))));
@@ -163,25 +170,30 @@ void write_engine_file(const std::filesystem::path& path, const Program& program
 
 EngineFile::EngineFile(const std::filesystem::path& path) : sections_(std::make_shared<Sections>(path)) {
   const Bytes json = sections_->read(0, "the program");
-  try {
-    program_ = program_from_json(as_text(json));
-  } catch (const Error& error) {
-    sections_->damaged(error.what());
-  }
-
+  const auto blaming_the_file = [this](const auto& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      sections_->damaged(error.what());
+    }
+  };
+  blaming_the_file([&] { program_ = program_from_json(as_text(json)); });
   for (size_t i = 1 + program_.signature.weights.size(); i < sections_->table.size(); ++i) {
     program_.modules.emplace_back(as_text(sections_->read(i, "its machine code")));
   }
-  for (const Kernel& kernel : program_.kernels) {
-    if (static_cast<size_t>(kernel.module) >= program_.modules.size()) {
-      sections_->damaged("its machine code is missing");
-    }
-  }
+  blaming_the_file([&] { check_program(program_); });
 }
 
-Tensor EngineFile::weight(const std::string& name) const {
+WeightSource EngineFile::weights() const {
+  return [this](const std::string& name) { return weight(name); };
+}
+
+std::optional<Tensor> EngineFile::weight(const std::string& name) const {
   const size_t index = weight_index(program_.signature, name);
   const WeightSpec& spec = program_.signature.weights[index];
+  if (1 + index < sections_->table.size() && sections_->table[1 + index] == kAbsent) {
+    return std::nullopt;
+  }
   const Bytes bytes = sections_->read(1 + index, fmt::format("weight '{}'", name));
   if (element_count(spec.shape) * size_of(spec.dtype) != static_cast<int64_t>(bytes.size())) {
     sections_->damaged(fmt::format("weight '{}' has the wrong size", name));

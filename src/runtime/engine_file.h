@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "runtime/program.h"
@@ -10,7 +11,7 @@
 
 namespace castiron {
 
-/// The file appears whole or not at all.
+/// The file appears whole or not at all. It lacks the weights that `weights` does.
 void write_engine_file(const std::filesystem::path& path, const Program& program,
                        const WeightSource& weights);
 
@@ -20,8 +21,10 @@ class EngineFile {
   explicit EngineFile(const std::filesystem::path& path);
 
   const Program& program() const { return program_; }
-  /// The original weight, dense, in the mapping.
-  Tensor weight(const std::string& name) const;
+  /// The original weight, dense, in the mapping. Empty if the file was saved without it.
+  std::optional<Tensor> weight(const std::string& name) const;
+  /// The same, while this object lives.
+  WeightSource weights() const;
 
  private:
   struct Sections;

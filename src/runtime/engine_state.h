@@ -5,10 +5,13 @@
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "runtime/backend.h"
+#include "runtime/family.h"
 #include "runtime/memory.h"
 #include "runtime/program.h"
 
@@ -21,6 +24,7 @@ struct Store {
 };
 
 /// What an engine's copies and contexts share. `code` refers to `program`, so this is never moved.
+/// Only a refit changes it, so `family` guards the weights' values and what is recorded about them.
 struct EngineState {
   Program program;
   DLDevice device{};
@@ -32,6 +36,12 @@ struct EngineState {
   std::map<size_t, Tensor> initial_state;
   std::map<std::string, HostFunction, std::less<>> host_functions;
   std::function<Tensor(Stream)> draw_seed;
+  bool checks_indices = false;
+  /// The Weight buffers that are kept in the host's memory.
+  std::set<int> streamed;
+  /// The weights that have had no value yet.
+  std::set<size_t> missing;
+  std::shared_ptr<Family> family;
 };
 
 /// A plan bound to sizes, with its scratch memory laid out.
@@ -45,9 +55,13 @@ class ReadyPlan {
            Stream stream);
 
  private:
+  void run_checked(Addresses addresses, Stream stream);
+
   const EngineState* engine_;
   BufferLayout scratch_layout_;
   std::unique_ptr<BoundPlan> bound_;
+  /// The labels of the steps that report a bad index through kFaultFlag, if the runtime is to look for that.
+  std::string checking_steps_;
 };
 
 }  // namespace castiron

@@ -47,6 +47,9 @@ struct TensorMap {
 /// An int64_t: 1 if TF32 is forbidden where the engine runs, and otherwise 0.
 struct Tf32Ban {};
 
+/// The argument of a GPU kernel that checks indices: an int to set if one is bad, or null to assert.
+constexpr Buffer kFaultFlag{Space::Scratch, -1};
+
 /// One kernel parameter: a pointer, an int64_t or a CUtensorMap.
 using Argument = std::variant<Buffer, Expr, TensorMap, Tf32Ban>;
 
@@ -102,9 +105,11 @@ struct MatmulStep {
 struct Step {
   std::string label;  ///< The exported nodes that it computes. This is the user's text.
   std::variant<KernelStep, MatmulStep> action;
-  // The least that it must move and compute. Only for reports.
+  // Only for reports: the least that it must move and compute, and how it depends on other steps.
   Expr bytes = 0;
   Expr operations = 0;
+  std::vector<Buffer> reads = {};
+  std::vector<Buffer> writes = {};
 };
 
 /// Steps that run in order.
@@ -126,7 +131,8 @@ struct Target {
   enum class Device : uint8_t { Cpu, Cuda };
 
   Device device = Device::Cpu;
-  /// "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64"; or "sm_80", "sm_90" and so on.
+  /// "x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64"; or "sm_80", "sm_90" and so on; or
+  /// "compute_80" and so on, for PTX that the driver compiles for that GPU or any later one.
   std::string architecture;
 };
 
@@ -134,7 +140,7 @@ struct Program {
   Target target;
   Signature signature;
 
-  /// Machine code: shared objects for the CPU, cubins for a GPU.
+  /// Machine code: shared objects for the CPU, cubins or PTX for a GPU.
   std::vector<std::string> modules;
   std::vector<Kernel> kernels;
 
@@ -155,6 +161,9 @@ struct Program {
   std::vector<Stage> stages;
   /// A call ends with the first plan whose condition holds. The last one's always does.
   std::vector<Plan> plans;
+
+  /// The same model for other GPUs. They have no signature or modules of their own: this program's serve all.
+  std::vector<Program> other_targets;
 };
 
 }  // namespace castiron

@@ -102,7 +102,8 @@ inline auto fields(const MatmulStep& /*record*/) {
 
 inline auto fields(const Step& /*record*/) {
   return std::tuple{Field{"label", &Step::label}, Field{"action", &Step::action},
-                    Field{"bytes", &Step::bytes}, Field{"operations", &Step::operations}};
+                    Field{"bytes", &Step::bytes}, Field{"operations", &Step::operations},
+                    Field{"reads", &Step::reads}, Field{"writes", &Step::writes}};
 }
 
 inline auto fields(const Plan& /*record*/) {
@@ -129,7 +130,8 @@ inline auto fields(const Program& /*record*/) {
                     Field{"prepare", &Program::prepare},
                     Field{"script", &Program::script},
                     Field{"stages", &Program::stages},
-                    Field{"plans", &Program::plans}};
+                    Field{"plans", &Program::plans},
+                    Field{"other_targets", &Program::other_targets}};
 }
 
 // The names of an enum's values and of a variant's alternatives, in their order.

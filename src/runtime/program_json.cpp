@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "runtime/program_fields.h"
 
 namespace castiron {
@@ -127,6 +128,7 @@ std::string program_to_json(const Program& program) {
 }
 
 Program program_from_json(std::string_view text) {
+  check_json_limits(text);
   Program program;
   try {
     Reader(program.signature.symbols).read(Json::parse(text), program);

@@ -6,8 +6,11 @@
 
 #include "base/error.h"
 #include "base/overloaded.h"
+#include "base/printable.h"
 #include "runtime/host_calls.h"
 #include "runtime/sizes.h"
+#include "runtime/steps.h"
+#include "runtime/targets.h"
 
 namespace castiron {
 namespace {
@@ -47,14 +50,9 @@ std::optional<size_t> largest_scratch_bytes(const Program& program) {
 }
 
 MemoryUse memory_use(const Program& program) {
-  std::vector<int64_t> example;
-  example.reserve(program.signature.symbols.size());
-  for (const SizeSymbol& symbol : program.signature.symbols) {
-    example.push_back(symbol.example);
-  }
   MemoryUse use{.weight_bytes = lay_out(program.weight_bytes).bytes,
                 .state_bytes = lay_out(program.state_bytes).bytes,
-                .example_scratch_bytes = scratch_bytes_at(program, example),
+                .example_scratch_bytes = scratch_bytes_at(program, example_sizes(program.signature)),
                 .largest_scratch_bytes = largest_scratch_bytes(program)};
   for (const std::string& module : program.modules) {
     use.code_bytes += module.size();
@@ -64,11 +62,6 @@ MemoryUse memory_use(const Program& program) {
 
 std::string_view device_name(const Target& target) {
   return target.device == Target::Device::Cpu ? "cpu" : "cuda";
-}
-
-std::string kind_of(const Program& program, const Step& step) {
-  const auto* launch = std::get_if<KernelStep>(&step.action);
-  return launch != nullptr ? program.kernels.at(launch->kernel).kind : "library_matmul";
 }
 
 template <class Item, class Describe>
@@ -133,16 +126,12 @@ Json kernel_json(const Kernel& kernel) {
           {"registers", kernel.registers}, {"spill_bytes", kernel.spill_bytes}};
 }
 
-/// Collects lines. Control characters in the user's names are escaped, so that they cannot drive a terminal.
+/// Collects lines, which may hold the user's names.
 class Lines {
  public:
   template <class... Args>
   void add(fmt::format_string<Args...> format, Args&&... args) {
-    for (const char character : fmt::format(format, std::forward<Args>(args)...)) {
-      const auto code = static_cast<unsigned char>(character);
-      text_ += code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string(1, character);
-    }
-    text_ += '\n';
+    text_ += printable(fmt::format(format, std::forward<Args>(args)...)) + '\n';
   }
 
   const std::string& text() const { return text_; }
@@ -254,6 +243,7 @@ std::string report_json(const Program& program) {
   };
   const Json report{
       {"target", {{"device", device_name(program.target)}, {"architecture", program.target.architecture}}},
+      {"targets", architectures_of(program)},
       {"symbols", array_of(signature.symbols, symbol_json)},
       {"guards", array_of(signature.guards, [](const Guard& guard) { return guard.text; })},
       {"inputs", tensors_json(signature.inputs, names)},
@@ -272,7 +262,7 @@ std::string report_json(const Program& program) {
 
 std::string report_text(const Program& program) {
   Lines lines;
-  lines.add("target   {} ({})", device_name(program.target), program.target.architecture);
+  lines.add("target   {} ({})", device_name(program.target), fmt::join(architectures_of(program), ", "));
   add_signature(lines, program.signature);
   add_memory(lines, program);
   for (const HostUse& use : host_uses(program)) {

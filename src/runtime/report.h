@@ -7,7 +7,7 @@
 
 namespace castiron {
 
-/// {"target": {"device": "cpu" or "cuda", "architecture"},
+/// {"target": {"device": "cpu" or "cuda", "architecture"}, "targets": [architecture, and any others],
 ///  "symbols": [{"name", "min", "max" (each null if unbounded), "example", "from_data"}], "guards": [text],
 ///  "inputs": [{"name", "dtype", "shape": [integer or text], "written", "integer"}],
 ///  "outputs": [{"name", "dtype", "shape"}], "weights": [{"name", "dtype", "shape", "written"}],
@@ -20,5 +20,8 @@ namespace castiron {
 std::string report_json(const Program& program);
 
 std::string report_text(const Program& program);
+
+/// The steps of a call at the exported sizes, and the data that flows between them, in Graphviz's DOT.
+std::string report_dot(const Program& program);
 
 }  // namespace castiron

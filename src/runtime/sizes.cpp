@@ -1,5 +1,7 @@
 #include "runtime/sizes.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/overloaded.h"
 #include "runtime/tensors.h"
@@ -42,6 +44,12 @@ bool is_empty(const Step& step, std::span<const int64_t> sizes) {
       [&](const MatmulStep& matmul) { return count_elements(evaluate_each(matmul.out.shape, sizes)); },
   };
   return std::visit(work, step.action) <= 0;
+}
+
+std::vector<int64_t> example_sizes(const Signature& signature) {
+  std::vector<int64_t> sizes(signature.symbols.size());
+  std::ranges::transform(signature.symbols, sizes.begin(), &SizeSymbol::example);
+  return sizes;
 }
 
 std::vector<std::string> symbol_names(const Signature& signature) {

@@ -30,6 +30,9 @@ BufferLayout lay_out_scratch(const Plan& plan, std::span<const int64_t> sizes);
 /// Whether a step writes nothing at these sizes, and is to be skipped.
 bool is_empty(const Step& step, std::span<const int64_t> sizes);
 
+/// The symbols' values in the export's example inputs.
+std::vector<int64_t> example_sizes(const Signature& signature);
+
 /// For `to_string`.
 std::vector<std::string> symbol_names(const Signature& signature);
 

@@ -1,19 +1,18 @@
 #include "runtime/stores.h"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <optional>
 
 #include "base/error.h"
 #include "runtime/device.h"
 #include "runtime/sizes.h"
+#include "runtime/weight_writer.h"
 #include "runtime/weights.h"
 
 namespace castiron {
 namespace {
-
-/// Loading works on the default stream.
-constexpr Stream kLoadStream = nullptr;
 
 /// For each of an engine's weights, the lender's weight that it is, if any.
 using Matches = std::vector<std::optional<size_t>>;
@@ -28,20 +27,19 @@ int64_t bytes_in(const Program& program, Buffer buffer) {
   return (buffer.space == Space::State ? program.state_bytes : program.weight_bytes).at(buffer.index);
 }
 
-/// Export numbers the tensors that `forward` creates, so in two programs one such name means two things.
-bool has_lasting_name(const WeightSpec& spec) {
-  return spec.name.find("lifted_tensor_") == std::string::npos;
-}
-
 Matches match_weights(const EngineState& engine, const EngineState& lender) {
   if (!same_device(engine.device, lender.device)) {
     fail("an engine on {} cannot share the weights of one on {}.", describe(engine.device),
          describe(lender.device));
   }
+  if (!lender.missing.empty()) {
+    fail("the engine to share with was saved without weights. Refit it first.");
+  }
   const Signature& theirs = lender.program.signature;
   Matches matches;
   for (const WeightSpec& spec : engine.program.signature.weights) {
-    if (!has_lasting_name(spec) || std::ranges::count(theirs.weights, spec.name, &WeightSpec::name) == 0) {
+    if (!is_lasting_name(spec.name) ||
+        std::ranges::count(theirs.weights, spec.name, &WeightSpec::name) == 0) {
       matches.emplace_back();
       continue;
     }
@@ -70,7 +68,10 @@ bool lie_alike(const View& a, const View& b) {
 }
 
 /// A buffer is lent if all the weights in it lie just so in one buffer of the lender's.
-Loans find_loans(const Program& program, const EngineState& lender, const Matches& matches) {
+Loans find_loans(const EngineState& engine, const EngineState& lender, const Matches& matches) {
+  const Program& program = engine.program;
+  // A loan keeps the lender's whole allocation alive, which would defeat a budget.
+  const bool lends_weights = engine.streamed.empty() && lender.streamed.empty();
   std::map<Buffer, std::optional<Buffer>> twins;
   for (size_t i = 0; i < matches.size(); ++i) {
     if (program.signature.weights[i].tied_to) {
@@ -86,60 +87,55 @@ Loans find_loans(const Program& program, const EngineState& lender, const Matche
   }
   Loans loans;
   for (const auto& [buffer, twin] : twins) {
-    if (twin) {
+    if (twin && (lends_weights || buffer.space == Space::State)) {
       loans.emplace(buffer, store_of(lender, *twin).owners.at(twin->index));
     }
   }
   return loans;
 }
 
-/// What is not lent is one allocation. It is zeroed, so that padding reads the same after every load.
-Store make_store(const EngineState& engine, Space space, std::vector<int64_t> buffer_bytes,
-                 const Loans& loans) {
-  for (const auto& [buffer, memory] : loans) {
-    if (buffer.space == space) {
-      buffer_bytes.at(buffer.index) = 0;
+/// Gives the buffers of `store` that are `chosen` one allocation. It is zeroed, so that padding reads the
+/// same after every load.
+void allocate_buffers(Store& store, const EngineState& engine, Space space, const std::vector<int>& chosen,
+                      bool on_host) {
+  std::vector<int64_t> bytes;
+  bytes.reserve(chosen.size());
+  for (const int index : chosen) {
+    bytes.push_back(bytes_in(engine.program, {space, index}));
+  }
+  const BufferLayout layout = lay_out(bytes);
+  const std::shared_ptr<std::byte> memory =
+      allocate(on_host ? pinned_allocator(engine.device) : engine.allocator, layout.bytes, kLoadStream);
+  if (on_host) {
+    std::memset(memory.get(), 0, layout.bytes);
+  } else {
+    engine.code->fill_with_zeros(memory.get(), layout.bytes, kLoadStream);
+  }
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    store.owners[chosen[i]] = {memory, memory.get() + layout.offsets[i]};
+  }
+}
+
+Store make_store(const EngineState& engine, Space space, size_t count, const Loans& loans) {
+  Store store;
+  store.owners.resize(count);
+  std::vector<int> resident;
+  std::vector<int> streamed;
+  for (int i = 0; i < static_cast<int>(count); ++i) {
+    if (const auto loan = loans.find({space, i}); loan != loans.end()) {
+      store.owners[i] = loan->second;
+    } else {
+      (space == Space::Weight && engine.streamed.contains(i) ? streamed : resident).push_back(i);
     }
   }
-  const BufferLayout layout = lay_out(buffer_bytes);
-  const std::shared_ptr<std::byte> memory = allocate(engine.allocator, layout.bytes, kLoadStream);
-  engine.code->fill_with_zeros(memory.get(), layout.bytes, kLoadStream);
-
-  Store store;
-  for (int i = 0; i < std::ssize(buffer_bytes); ++i) {
-    const auto loan = loans.find({space, i});
-    store.owners.push_back(loan != loans.end()
-                               ? loan->second
-                               : std::shared_ptr<std::byte>(memory, memory.get() + layout.offsets[i]));
-    store.buffers.push_back(store.owners.back().get());
+  allocate_buffers(store, engine, space, resident, /*on_host=*/false);
+  if (!streamed.empty()) {
+    allocate_buffers(store, engine, space, streamed, /*on_host=*/true);
+  }
+  for (const std::shared_ptr<std::byte>& owner : store.owners) {
+    store.buffers.push_back(owner.get());
   }
   return store;
-}
-
-/// The dense tensor `original`, with its axes split as those of `placement` are.
-DLTensor with_shape_of(const Tensor& placement, const Tensor& original) {
-  CASTIRON_ASSERT(dense_bytes(placement) == dense_bytes(original));
-  return borrow(original.data(), original.device(), original.dtype(), placement.shape());
-}
-
-void store_weight(const EngineState& engine, size_t index, const Tensor& original) {
-  const Tensor placement = placement_of(engine, index);
-  engine.code->copy(strided_copy(placement, with_shape_of(placement, original)), kLoadStream);
-  synchronize(engine.device);  // The loan of `original` ends here.
-}
-
-/// A cache is large and starts as zeros, so those are not kept.
-void remember_initial_state(EngineState& engine, size_t index) {
-  const Tensor buffer = placement_of(engine, index);
-  const Tensor copy = empty_tensor(kHost, engine.program.signature.weights[index].dtype, buffer.shape());
-  const std::span<std::byte> bytes = footprint(copy);
-  if (bytes.empty()) {
-    return;
-  }
-  engine.code->transfer(bytes.data(), buffer.data(), bytes.size(), kLoadStream);
-  if (std::ranges::any_of(bytes, [](std::byte byte) { return byte != std::byte{0}; })) {
-    engine.initial_state.emplace(index, copy);
-  }
 }
 
 }  // namespace
@@ -148,29 +144,30 @@ void load_stores(EngineState& engine, const WeightSource& source, const EngineSt
   const Program& program = engine.program;
   const std::vector<WeightSpec>& specs = program.signature.weights;
   const Matches matches = lender != nullptr ? match_weights(engine, *lender) : Matches(specs.size());
-  const Loans loans = lender != nullptr ? find_loans(program, *lender, matches) : Loans();
-  engine.weights = make_store(engine, Space::Weight, program.weight_bytes, loans);
-  engine.state = make_store(engine, Space::State, program.state_bytes, loans);
+  const Loans loans = lender != nullptr ? find_loans(engine, *lender, matches) : Loans();
+  engine.weights = make_store(engine, Space::Weight, program.weight_bytes.size(), loans);
+  engine.state = make_store(engine, Space::State, program.state_bytes.size(), loans);
 
+  WeightWriter writer(engine);
   for (size_t i = 0; i < specs.size(); ++i) {
     if (specs[i].tied_to) {
       continue;
     }
-    if (!loans.contains(program.placements[i].buffer)) {
-      store_weight(engine, i,
-                   matches[i] ? read_weight(*lender, *matches[i], kLoadStream)
-                              : fetch_weight(source, specs[i], engine.device));
-      if (specs[i].written) {
-        remember_initial_state(engine, i);
+    if (loans.contains(program.placements[i].buffer)) {
+      if (lender->initial_state.contains(*matches[i])) {
+        engine.initial_state.emplace(i, lender->initial_state.at(*matches[i]));
       }
-    } else if (lender->initial_state.contains(*matches[i])) {
-      engine.initial_state.emplace(i, lender->initial_state.at(*matches[i]));
+    } else if (const std::optional<Tensor> value = matches[i] ? read_weight(*lender, *matches[i], kLoadStream)
+                                                              : fetch_weight(source, specs[i])) {
+      writer.write(i, *value);
+      writer.remember_initial_state(i);
+    } else {
+      engine.missing.insert(i);
     }
   }
-
-  Arena scratch;
-  ReadyPlan prepare(engine, program.prepare, {});
-  prepare.run({}, {}, scratch, kLoadStream);
+  if (engine.missing.empty()) {
+    writer.prepare();
+  }
   synchronize(engine.device);
 }
 
@@ -186,7 +183,8 @@ Tensor read_weight(const EngineState& engine, size_t index, Stream stream) {
   Tensor original =
       allocate_tensor(engine.allocator, engine.device, spec.dtype, evaluate_each(spec.shape, {}), stream);
   const Tensor placement = placement_of(engine, index);
-  engine.code->copy(strided_copy(with_shape_of(placement, original), placement), stream);
+  const DLTensor split = borrow(original.data(), engine.device, original.dtype(), placement.shape());
+  engine.code->copy(strided_copy(split, placement), stream);
   return original;
 }
 

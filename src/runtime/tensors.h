@@ -18,8 +18,9 @@ namespace castiron {
 constexpr DLDevice kHost{kDLCPU, 0};
 
 /// Lends the weight with this name in Signature::weights, with any strides, on the host or on a GPU. Work
-/// that writes it must have finished. The runtime asks for one at a time and drops each before the next.
-using WeightSource = std::function<Tensor(const std::string& name)>;
+/// that writes it must have finished. The runtime asks for one at a time and drops each before the next. An
+/// empty result leaves the weight for a refit to supply.
+using WeightSource = std::function<std::optional<Tensor>(const std::string& name)>;
 
 DLDataType to_dlpack(DType dtype);
 /// Empty for a type that Castiron lacks.

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "codegen/routine_text.h"
-#include "runtime/cpu_architecture.h"
 
 namespace castiron::cpu {
 namespace {
@@ -63,11 +62,11 @@ GeneratedStep assemble(std::string_view kind, std::string_view statements, const
   return result;
 }
 
-Generator make_generator() {
+Generator make_generator(const std::string& architecture) {
   Generator generator;
-  generator.target = {Target::Device::Cpu, cpu_architecture()};
+  generator.target = {Target::Device::Cpu, architecture};
   generator.capabilities.library_matmul_dtypes = {DType::Float32};
-  if (generator.target.architecture == "x86-64-v4") {
+  if (architecture == "x86-64-v4") {
     generator.capabilities.library_matmul_dtypes.push_back(DType::BFloat16);
   }
   generator.capabilities.fuses_convolution = can_fuse_convolution;

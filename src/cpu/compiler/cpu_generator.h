@@ -6,8 +6,8 @@
 
 namespace castiron::cpu {
 
-/// For this machine's processor.
-Generator make_generator();
+/// `architecture` is an instruction-set level that this processor runs.
+Generator make_generator(const std::string& architecture);
 
 /// Loops, scatters, scans and sorts. All are plain loops, which the system compiler vectorises and the
 /// runtime shares among threads.
@@ -24,6 +24,6 @@ GeneratedStep assemble(std::string_view kind, std::string_view statements, const
                        const Expr& items, const Expr& item_cost);
 
 /// Compiles the kernels with the system's C++ compiler into shared objects.
-void build_modules(std::vector<KernelSource> sources, Program& program);
+void build_modules(std::vector<KernelSource> sources, Program& program, const BuildOptions& options);
 
 }  // namespace castiron::cpu

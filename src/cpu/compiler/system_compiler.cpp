@@ -1,5 +1,7 @@
 // Runs the system's C++ compiler. No shell is involved, and no text of the user's reaches it.
 #include <fcntl.h>
+#include <fmt/format.h>
+#include <gnu/libc-version.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,17 +11,21 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
-#include <sstream>
 #include <thread>
 
 #include "base/error.h"
+#include "codegen/builds.h"
 #include "codegen/embedded_files.h"
 #include "cpu/compiler/cpu_generator.h"
+#include "runtime/mapped_file.h"
 
 namespace castiron::cpu {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kCompiler = "c++";
+constexpr std::string_view kRemedy = "install g++ 11 or later";
 
 // Below this, starting another compiler costs more than it saves.
 constexpr size_t kFewestKernelsInModule = 6;
@@ -53,11 +59,13 @@ void write_text(const fs::path& path, std::string_view text) {
   }
 }
 
-std::string read_file(const fs::path& path) {
-  return (std::ostringstream() << std::ifstream(path, std::ios::binary).rdbuf()).str();
-}
+struct Outcome {
+  bool succeeded = false;
+  std::string messages;
+};
 
-void run_compiler(std::vector<std::string> command, const fs::path& log) {
+Outcome run_compiler(std::vector<std::string> command, const TemporaryFolder& folder) {
+  command.insert(command.begin(), kCompiler);
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (std::string& word : command) {
@@ -65,45 +73,74 @@ void run_compiler(std::vector<std::string> command, const fs::path& log) {
   }
   arguments.push_back(nullptr);
 
+  const fs::path log = folder.path() / "log";
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT,
+  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT | O_TRUNC,
                                    S_IRUSR | S_IWUSR);
   pid_t child = 0;
   const int problem = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   if (problem != 0) {
-    fail("compiling for the CPU needs a C++ compiler, but '{}' does not start: {}. Install g++.", command[0],
-         std::strerror(problem));
+    fail("compiling for the CPU needs a C++ compiler, but '{}' does not start ({}): {}.", kCompiler,
+         std::strerror(problem), kRemedy);
   }
 
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }
-  if (status != 0) {
-    fail("'{}' failed on the generated kernels:\n{:.4000}", command[0], read_file(log));
-  }
+  return {status == 0, std::string(map_file(log).text())};
 }
 
-std::string compile_module(const fs::path& stem, std::string_view text, const Target& target) {
-  const std::string source = stem.string() + ".cpp";
-  const std::string library = stem.string() + ".so";
-  write_text(source, text);
-  std::vector<std::string> command{
-      "c++", "-std=c++17", "-O3", "-shared", "-fPIC", "-nostdlib", "-fno-exceptions", "-fno-math-errno",
+/// They follow the source file, as libraries must.
+std::vector<std::string> options_for(const Target& target) {
+  std::vector<std::string> options{
+      "-std=c++17", "-O3", "-shared", "-fPIC", "-nostdlib", "-fno-exceptions", "-fno-math-errno",
       "-fno-trapping-math",
       // A value that two kernels compute must come out the same in both, so nothing is contracted to an FMA.
-      "-ffp-contract=off", "-I" + stem.parent_path().string(), source, "-o", library, "-lm", "-lc", "-lgcc"};
+      "-ffp-contract=off", "-lm", "-lc", "-lgcc"};
   if (target.architecture.starts_with("x86-64")) {
-    command.insert(command.end(), {"-march=" + target.architecture, "-mprefer-vector-width=512"});
+    options.insert(options.end(), {"-march=" + target.architecture, "-mprefer-vector-width=512"});
   }
-  run_compiler(command, stem.string() + ".log");
-  return read_file(library);
+  return options;
+}
+
+std::string compiler_identity(const Target& target) {
+  return fmt::format("{}\nglibc {}\n{}{}", fmt::join(options_for(target), " "), gnu_get_libc_version(),
+                     environment_of({"COMPILER_PATH", "GCC_EXEC_PREFIX", "LIBRARY_PATH"}),
+                     run_compiler({"-v"}, TemporaryFolder()).messages);
+}
+
+std::string compile_module(const std::string& text, const Target& target) {
+  const TemporaryFolder folder;
+  for (const EmbeddedFile& file : embedded_files()) {
+    if (!std::string_view(file.path).starts_with("cuda/")) {
+      write_text(folder.path() / file.path, file.text);
+    }
+  }
+  const fs::path source = folder.path() / "kernels.cpp";
+  const fs::path library = folder.path() / "kernels.so";
+  const auto compile = [&](std::string_view code) {
+    write_text(source, code);
+    std::vector<std::string> command = options_for(target);
+    command.insert(command.begin(), {"-I" + folder.path().string(), source, "-o", library});
+    return run_compiler(command, folder);
+  };
+
+  const Outcome outcome = compile(text);
+  if (outcome.succeeded) {
+    return std::string(map_file(library).text());
+  }
+  if (const Outcome empty = compile(""); !empty.succeeded) {
+    fail("'{}' is too old or incomplete to compile for {} ({}): {}.", kCompiler, target.architecture,
+         empty.messages.substr(0, empty.messages.find('\n')), kRemedy);
+  }
+  fail("'{}' failed on the generated kernels:\n{:.4000}", kCompiler, outcome.messages);
 }
 
 }  // namespace
 
-void build_modules(std::vector<KernelSource> sources, Program& program) {
+void build_modules(std::vector<KernelSource> sources, Program& program, const BuildOptions& options) {
   if (sources.empty()) {
     return;
   }
@@ -116,15 +153,10 @@ void build_modules(std::vector<KernelSource> sources, Program& program) {
     program.kernels.push_back(source.kernel);
   }
 
-  const TemporaryFolder folder;
-  for (const EmbeddedFile& file : embedded_files()) {
-    write_text(folder.path() / file.path, file.text);
-  }
-  program.modules.resize(count);
-  run_in_parallel(count, [&](size_t module) {
-    program.modules[module] =
-        compile_module(folder.path() / std::to_string(module), texts[module], program.target);
-  });
+  const Toolchain toolchain{
+      .identity = compiler_identity(program.target),
+      .compile = [&](const std::string& text) { return compile_module(text, program.target); }};
+  program.modules = build_all(texts, toolchain, options);
 }
 
 }  // namespace castiron::cpu

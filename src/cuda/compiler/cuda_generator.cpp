@@ -1,13 +1,12 @@
 #include "cuda/compiler/cuda_generator.h"
 
-#include <charconv>
-
 #include "base/error.h"
 #include "base/switches.h"
 #include "codegen/row_operation.h"
 #include "cuda/compiler/matmul_precision.h"
 #include "cuda/compiler/matmul_tiles.h"
 #include "cuda/compiler/routine_kernel.h"
+#include "runtime/targets.h"
 
 namespace castiron::cuda {
 namespace {
@@ -15,14 +14,12 @@ namespace {
 constexpr int kOldestArchitecture = 80;
 
 void check_architecture(const std::string& architecture) {
-  constexpr std::string_view kPrefix = "sm_";
-  int number = 0;
-  if (architecture.starts_with(kPrefix)) {
-    std::from_chars(architecture.data() + kPrefix.size(), architecture.data() + architecture.size(), number);
-  }
-  if (architecture != fmt::format("{}{}", kPrefix, number) || number < kOldestArchitecture) {
-    fail("unknown target '{}'. Use cpu, cuda, or a GPU architecture from sm_{} on, such as sm_90.",
-         architecture, kOldestArchitecture);
+  const std::optional<GpuArchitecture> parsed = parse_gpu_architecture(architecture);
+  if (!parsed || parsed->number < kOldestArchitecture) {
+    fail(
+        "unknown target '{0}'. Use cpu, cuda, a GPU architecture from sm_{1} on, such as sm_90, or "
+        "compute_{1} for PTX.",
+        architecture, kOldestArchitecture);
   }
 }
 
@@ -69,8 +66,9 @@ Generator make_generator(const std::string& architecture, bool portable, Tf32 tf
   generator.generate = [tuned](const Group& group, const Schedule& schedule) {
     return generate(group, schedule, tuned);
   };
-  generator.build = [tuned](std::vector<KernelSource> sources, Program& program) {
-    build_modules(std::move(sources), program, tuned);
+  generator.build = [tuned](std::vector<KernelSource> sources, Program& program,
+                            const BuildOptions& options) {
+    build_modules(std::move(sources), program, tuned, options);
   };
   return generator;
 }

@@ -11,8 +11,8 @@ namespace castiron::cuda {
 /// An H100's. It only steers choices: every kernel is right on any number.
 constexpr int kMultiprocessors = 132;
 
-/// `architecture` is "sm_90" or the like. On sm_90, matmuls in the half types and TF32 are our own unless
-/// `portable`.
+/// `architecture` is "sm_90", "compute_80" or the like. On sm_90, matmuls in the half types and TF32 are our
+/// own unless `portable`.
 Generator make_generator(const std::string& architecture, bool portable, Tf32 tf32);
 
 /// Elementwise loops, row reductions and scatters.
@@ -29,7 +29,8 @@ GeneratedStep generate_matmul(const Group& group, const Schedule& schedule);
 bool can_fuse_attention(const ir::Value& attention);
 GeneratedStep generate_attention(const Group& group, const Schedule& schedule, bool tuned);
 
-/// Compiles each kernel into a cubin of its own. `tuned` allows what only sm_90 has.
-void build_modules(std::vector<KernelSource> sources, Program& program, bool tuned);
+/// Compiles each kernel into a module of its own. `tuned` allows what only sm_90 has.
+void build_modules(std::vector<KernelSource> sources, Program& program, bool tuned,
+                   const BuildOptions& options);
 
 }  // namespace castiron::cuda

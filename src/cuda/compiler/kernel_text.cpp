@@ -101,6 +101,8 @@ GeneratedStep assemble(const KernelFrame& frame, const BodyPrinter& printer) {
     parameters += fmt::format("Int64 size{}, ", id);
     sizes += fmt::format("const Index s{0} = size{0};\n", id);
   }
+  const bool uses_status = frame.statements.find("status") != std::string::npos;
+  parameters += uses_status ? "int* fault_flag, " : "";
   parameters.erase(parameters.rfind(','));
 
   const std::string cluster =
@@ -112,11 +114,15 @@ GeneratedStep assemble(const KernelFrame& frame, const BodyPrinter& printer) {
   result.source.kernel.shared_bytes = frame.shared_bytes;
   result.source.text = fmt::format(
       "#include \"cuda/kernels/{}\"\nusing Index = {};\n{}"
-      "extern \"C\" __global__ void {}__launch_bounds__({}, {}) KERNEL({}) {{\n{}Status status{{}};\n{}}}\n",
+      "extern \"C\" __global__ void {}__launch_bounds__({}, {}) KERNEL({}) {{\n{}Status "
+      "status{{{}}};\n{}}}\n",
       frame.header, printer.fits_int32() ? "Int32" : "Int64", frame.definitions, cluster, frame.threads,
-      frame.blocks_at_once, parameters, sizes, frame.statements);
+      frame.blocks_at_once, parameters, sizes, uses_status ? "fault_flag" : "", frame.statements);
   result.step.arguments = frame.arguments;
   std::ranges::copy(printer.arguments(), std::back_inserter(result.step.arguments));
+  if (uses_status) {
+    result.step.arguments.emplace_back(kFaultFlag);
+  }
   result.step.work_items = frame.blocks;
   return result;
 }

@@ -1,13 +1,18 @@
 // Compiles kernels with NVRTC, which is opened on demand so that CPU users do not need it.
+#include <dlfcn.h>
+#include <fmt/format.h>
 #include <nvrtc.h>
 
 #include <charconv>
+#include <filesystem>
 #include <memory>
 
 #include "base/error.h"
 #include "base/shared_library.h"
+#include "codegen/builds.h"
 #include "codegen/embedded_files.h"
 #include "cuda/compiler/cuda_generator.h"
+#include "runtime/targets.h"
 
 namespace castiron::cuda {
 namespace {
@@ -50,8 +55,13 @@ class Compilation {
   Compilation& operator=(const Compilation&) = delete;
   ~Compilation() { destroy_(&program_); }
 
-  nvrtcResult run(const std::vector<const char*>& options) {
-    return CASTIRON_NVRTC(nvrtcCompileProgram)(program_, static_cast<int>(options.size()), options.data());
+  nvrtcResult run(const std::vector<std::string>& options) {
+    std::vector<const char*> words;
+    words.reserve(options.size());
+    for (const std::string& option : options) {
+      words.push_back(option.c_str());
+    }
+    return CASTIRON_NVRTC(nvrtcCompileProgram)(program_, static_cast<int>(words.size()), words.data());
   }
 
   std::string log() const {
@@ -60,6 +70,7 @@ class Compilation {
   std::string cubin() const {
     return fetch(CASTIRON_NVRTC(nvrtcGetCUBINSize), CASTIRON_NVRTC(nvrtcGetCUBIN));
   }
+  std::string ptx() const { return fetch(CASTIRON_NVRTC(nvrtcGetPTXSize), CASTIRON_NVRTC(nvrtcGetPTX)); }
 
  private:
   std::string fetch(decltype(nvrtcGetCUBINSize)* get_size, decltype(nvrtcGetCUBIN)* get_bytes) const {
@@ -85,32 +96,49 @@ int reported(std::string_view log, std::string_view unit) {
   return number;
 }
 
-std::string compile_kernel(KernelSource& source, const std::string& architecture, bool tuned) {
-  const std::string architecture_option =
-      fmt::format("--gpu-architecture={}{}", architecture, tuned ? "a" : "");
-  Compilation compilation(source.named_text());
-  const nvrtcResult result = compilation.run({
-      architecture_option.c_str(), tuned ? "-DCASTIRON_DEPENDENT_LAUNCH=1" : "-DCASTIRON_DEPENDENT_LAUNCH=0",
-      "--std=c++17", "--device-as-default-execution-space",
+/// Even for PTX the target is a real chip, so that ptxas checks the code and reports on it.
+std::vector<std::string> options_for(GpuArchitecture architecture, bool tuned) {
+  return {
+      fmt::format("--gpu-architecture=sm_{}{}", architecture.number, tuned ? "a" : ""),
+      fmt::format("-DCASTIRON_DEPENDENT_LAUNCH={}", tuned ? 1 : 0),
+      "--std=c++17",
+      "--device-as-default-execution-space",
       "--fmad=false",  // A value that two kernels compute must come out the same in both.
       "--ptxas-options=--verbose",
       "--no-cache",  // The driver's cache would drop ptxas's report.
-  });
+  };
+}
+
+/// NVRTC's version has no patch level, so its file stands for it.
+std::string nvrtc_identity() {
+  Dl_info library{};
+  CASTIRON_ASSERT(dladdr(reinterpret_cast<void*>(CASTIRON_NVRTC(nvrtcVersion)), &library) != 0);
+  const std::filesystem::path file = std::filesystem::canonical(library.dli_fname);
+  return fmt::format("{} {} {}\n{}", file.string(), file_size(file),
+                     last_write_time(file).time_since_epoch().count(),
+                     environment_of({"NVRTC_APPEND_FLAGS"}));
+}
+
+/// Returns the compiler's log, a zero, and the code.
+std::string compile_kernel(const std::string& text, GpuArchitecture architecture, bool tuned) {
+  Compilation compilation(text);
+  const nvrtcResult result = compilation.run(options_for(architecture, tuned));
   const std::string log = compilation.log();
   if (result == NVRTC_ERROR_INVALID_OPTION) {
-    fail("NVRTC cannot compile for {}: {}", architecture, log);
+    fail("this NVRTC cannot compile for sm_{}: use target compute_80, whose PTX runs on any later GPU ({}).",
+         architecture.number, log.substr(0, log.find('\n')));
   }
   if (result != NVRTC_SUCCESS) {
-    internal_error(fmt::format("{} does not compile:\n{:.4000}", source.kernel.symbol, log));
+    internal_error(
+        fmt::format("the kernel of '{}' does not compile:\n{:.4000}", text.substr(0, text.find('\n')), log));
   }
-  source.kernel.registers = reported(log, " registers");
-  source.kernel.spill_bytes = reported(log, " bytes spill stores");
-  return compilation.cubin();
+  return log + '\0' + (architecture.is_ptx ? compilation.ptx() : compilation.cubin());
 }
 
 }  // namespace
 
-void build_modules(std::vector<KernelSource> sources, Program& program, bool tuned) {
+void build_modules(std::vector<KernelSource> sources, Program& program, bool tuned,
+                   const BuildOptions& options) {
   for (KernelSource& source : sources) {
     source.kernel.waits_for_predecessor = tuned;
   }
@@ -119,13 +147,24 @@ void build_modules(std::vector<KernelSource> sources, Program& program, bool tun
   sources.push_back({{.symbol = "castiron_strided_copy", .kind = "copy", .threads = kCopyThreads},
                      "#include \"cuda/kernels/strided_copy.cuh\"\n"});
 
-  program.modules.resize(sources.size());
-  run_in_parallel(sources.size(), [&](size_t module) {
-    sources[module].kernel.module = static_cast<int>(module);
-    program.modules[module] = compile_kernel(sources[module], program.target.architecture, tuned);
-  });
+  std::vector<std::string> texts;
+  texts.reserve(sources.size());
   for (const KernelSource& source : sources) {
-    program.kernels.push_back(source.kernel);
+    texts.push_back(source.named_text());
+  }
+  const GpuArchitecture architecture = parse_gpu_architecture(program.target.architecture).value();
+  const Toolchain toolchain{
+      .identity = fmt::format("{} {} {}", program.target.architecture,
+                              fmt::join(options_for(architecture, tuned), " "), nvrtc_identity()),
+      .compile = [&](const std::string& text) { return compile_kernel(text, architecture, tuned); }};
+
+  for (const std::string& built : build_all(texts, toolchain, options)) {
+    const std::string_view log = built.c_str();
+    Kernel& kernel = program.kernels.emplace_back(sources[program.modules.size()].kernel);
+    kernel.module = static_cast<int>(program.modules.size());
+    kernel.registers = reported(log, " registers");
+    kernel.spill_bytes = reported(log, " bytes spill stores");
+    program.modules.push_back(built.substr(log.size() + 1));
   }
 }
 

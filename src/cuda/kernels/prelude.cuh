@@ -5,12 +5,20 @@
 #include "codegen/prelude/types.h"
 
 struct Assertions {
-  static bool is_ok() { return true; }
+  /// Where to note a bad index, for the runtime to find. If null, it is a device assertion, as in PyTorch.
+  volatile int* flag;
 
-  /// As in PyTorch, a bad index is a device assertion, and dividing an integer by zero is not reported.
+  bool is_ok() const { return flag == nullptr || *flag == 0; }
+
+  /// As in PyTorch, dividing an integer by zero is not reported.
   void check(bool holds, Fault fault) const {
-    if (!holds && fault == Fault::IndexOutOfRange) {
+    if (holds || fault != Fault::IndexOutOfRange) {
+      return;
+    }
+    if (flag == nullptr) {
       __assertfail("index out of range", "castiron", 0, "generated kernel", 1);
+    } else {
+      *flag = 1;
     }
   }
 };

@@ -31,6 +31,9 @@ struct Driver {
   CASTIRON_DRIVER_FUNCTION(cuDeviceGetAttribute);
   CASTIRON_DRIVER_FUNCTION(cuDeviceGetCount);
   CASTIRON_DRIVER_FUNCTION(cuDevicePrimaryCtxRetain);
+  CASTIRON_DRIVER_FUNCTION(cuEventCreate);
+  CASTIRON_DRIVER_FUNCTION(cuEventDestroy);
+  CASTIRON_DRIVER_FUNCTION(cuEventRecord);
   CASTIRON_DRIVER_FUNCTION(cuFuncSetAttribute);
   CASTIRON_DRIVER_FUNCTION(cuGetErrorString);
   CASTIRON_DRIVER_FUNCTION(cuGraphDestroy);
@@ -42,6 +45,8 @@ struct Driver {
   CASTIRON_DRIVER_FUNCTION(cuLaunchKernelEx);
   CASTIRON_DRIVER_FUNCTION(cuMemAlloc);
   CASTIRON_DRIVER_FUNCTION(cuMemFree);
+  CASTIRON_DRIVER_FUNCTION(cuMemFreeHost);
+  CASTIRON_DRIVER_FUNCTION(cuMemHostAlloc);
   CASTIRON_DRIVER_FUNCTION(cuMemcpy);
   CASTIRON_DRIVER_FUNCTION(cuMemcpyAsync);
   CASTIRON_DRIVER_FUNCTION(cuMemsetD8Async);
@@ -55,6 +60,7 @@ struct Driver {
   CASTIRON_DRIVER_FUNCTION(cuStreamGetCaptureInfo);
   CASTIRON_DRIVER_FUNCTION(cuStreamIsCapturing);
   CASTIRON_DRIVER_FUNCTION(cuStreamSynchronize);
+  CASTIRON_DRIVER_FUNCTION(cuStreamWaitEvent);
   CASTIRON_DRIVER_FUNCTION(cuTensorMapEncodeIm2col);
   CASTIRON_DRIVER_FUNCTION(cuTensorMapEncodeTiled);
   CASTIRON_DRIVER_FUNCTION(cuThreadExchangeStreamCaptureMode);

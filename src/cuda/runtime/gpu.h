@@ -20,6 +20,8 @@ class CudaGpu final : public Gpu {
 
   std::string architecture() const override;
   std::shared_ptr<void> allocate(size_t bytes) const override;
+  std::shared_ptr<void> allocate_pinned(size_t bytes) const override;
+  std::unique_ptr<CopyQueue> make_copy_queue() const override;
   void transfer(void* to, const void* from, size_t bytes) const override;
   void synchronize() const override;
 

@@ -1,4 +1,4 @@
-// The CUDA back end: an engine's cubins on one GPU, and its plans as launches.
+// The CUDA back end: an engine's code on one GPU, and its plans as launches.
 #include <algorithm>
 #include <vector>
 
@@ -13,15 +13,11 @@
 namespace castiron::cuda {
 namespace {
 
-Owned<CUmodule> load_cubin(const std::string& cubin, const Target& target, const CudaGpu& gpu) {
+/// `code` is a cubin or PTX.
+Owned<CUmodule> load_module(const std::string& code, const Target& target, const CudaGpu& gpu) {
   CUmodule module = nullptr;
-  const CUresult result = driver().cuModuleLoadData(&module, cubin.data());
-  // The driver knows which chips run which code, so it is asked even where the names differ.
-  if (result != CUDA_SUCCESS && target.architecture != gpu.architecture()) {
-    fail("this engine was compiled for {0}, but the GPU is {1}. Compile the model again with target {1}.",
-         target.architecture, gpu.architecture());
-  }
-  check(result, "load the engine's code");
+  check(driver().cuModuleLoadData(&module, code.c_str()),
+        fmt::format("load code for {} on this {}", target.architecture, gpu.architecture()));
   return own(gpu.context(), module, driver().cuModuleUnload);
 }
 
@@ -58,11 +54,13 @@ class CudaCode final : public LoadedCode {
  public:
   CudaCode(const Program& program, const CudaGpu& gpu) : program_(program), context_(gpu.context()) {
     const ResourceScope scope(context_);
-    for (const std::string& cubin : program.modules) {
-      modules_.push_back(load_cubin(cubin, program.target, gpu));
-    }
+    modules_.resize(program.modules.size());  // Those of other targets stay empty.
     for (const Kernel& kernel : program.kernels) {
-      functions_.push_back(load_function(modules_.at(kernel.module).get(), kernel));
+      Owned<CUmodule>& module = modules_.at(kernel.module);
+      if (!module) {
+        module = load_module(program.modules[kernel.module], program.target, gpu);
+      }
+      functions_.push_back(load_function(module.get(), kernel));
     }
     if (needs_cublas(program)) {
       cublas_ = open_cublas(context_);

@@ -2,13 +2,13 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdlib>
 #include <fstream>
 #include <iterator>
 
 #include "programs.h"
 #include "runtime/program_json.h"
 #include "runtime/report.h"
+#include "runtime/targets.h"
 
 namespace castiron::testing {
 namespace {
@@ -32,31 +32,12 @@ Program gpu_program() {
   return program;
 }
 
-class EngineFileTest : public ::testing::Test {
+class EngineFileTest : public FileTest {
  protected:
-  void SetUp() override {
-    std::string pattern = ::testing::TempDir() + "castiron-XXXXXX";
-    ASSERT_NE(mkdtemp(pattern.data()), nullptr);
-    path_ = std::filesystem::path(pattern) / "model.iron";
-    write_engine_file(path_, linear_program(), linear_weights);
-  }
-
-  void TearDown() override { std::filesystem::remove_all(path_.parent_path()); }
-
-  const std::filesystem::path& path() const { return path_; }
-
-  std::string contents() const {
-    std::ifstream file(path_, std::ios::binary);
-    return {std::istreambuf_iterator<char>(file), {}};
-  }
-
   ::testing::AssertionResult refuses(const std::string& bytes, std::string_view message) const {
-    std::ofstream(path_, std::ios::binary) << bytes;
-    return fails_with(message, [&] { Engine::load(path_); });
+    std::ofstream(path(), std::ios::binary) << bytes;
+    return fails_with(message, [&] { Engine::load(path()); });
   }
-
- private:
-  std::filesystem::path path_;
 };
 
 TEST_F(EngineFileTest, LoadsRunsAndSavesTheSameBytes) {
@@ -75,7 +56,7 @@ TEST_F(EngineFileTest, HoldsAGpuProgramWithoutAGpu) {
   EXPECT_EQ(file.program().modules, program.modules);
   EXPECT_EQ(file.program().signature.guards[0].holds, program.signature.guards[0].holds);
   EXPECT_EQ(file.program().plans[0].steps[1].label, program.plans[0].steps[1].label);
-  EXPECT_EQ(values_of(file.weight("bias")), (std::vector<float>{10, 11}));
+  EXPECT_EQ(values_of(file.weight("bias").value()), (std::vector<float>{10, 11}));
 }
 
 TEST_F(EngineFileTest, NamesWhyAFileIsRefused) {
@@ -111,6 +92,32 @@ TEST_F(EngineFileTest, AFailedWriteChangesNothing) {
                          [&] { write_engine_file(path(), linear_program(), wrong_shape); }));
   EXPECT_EQ(contents(), original);
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(path().parent_path()), {}), 1);
+}
+
+TEST_F(EngineFileTest, HoldsSeveralTargetsAndChoosesTheBest) {
+  Program program = gpu_program();
+  for (const char* architecture : {"compute_80", "sm_80", "compute_100", "sm_86"}) {
+    Program other = gpu_program();
+    other.target.architecture = architecture;
+    other.modules[1] = architecture;
+    add_target(program, other);
+  }
+  write_engine_file(path(), program, linear_weights);
+  program = EngineFile(path()).program();
+
+  for (const auto& [gpu, best] : {std::pair{"sm_80", "sm_80"},
+                                  {"sm_89", "sm_86"},
+                                  {"sm_103", "compute_100"},
+                                  {"sm_130", "compute_100"}}) {
+    program = select_target(program, gpu);
+    EXPECT_EQ(program.target.architecture, best);
+    EXPECT_EQ(program.modules.at(program.kernels[0].module), best);
+    EXPECT_EQ(program.signature.weights.size(), 2);
+  }
+  EXPECT_EQ(select_target(program, "sm_90").target.architecture, "sm_90");
+  EXPECT_FALSE(runs_on(program, "sm_75"));
+  EXPECT_TRUE(fails_with("compiled for sm_90, but the GPU is sm_100",
+                         [] { select_target(gpu_program(), "sm_100"); }));
 }
 
 TEST(Report, ShowsMemoryAndEscapesLabels) {

@@ -4,6 +4,10 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iterator>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -12,6 +16,7 @@
 #include "runtime/cpu_architecture.h"
 #include "runtime/device.h"
 #include "runtime/engine.h"
+#include "runtime/engine_file.h"
 
 namespace castiron::testing {
 
@@ -75,6 +80,47 @@ inline Tensor linear_weights(const std::string& name) {
 inline std::vector<float> linear_result() {
   return {15, 25, 24, 61};
 }
+
+/// The linear program, on what the host makes of its input.
+inline Program calling_program(const std::string& name) {
+  Program program = linear_program();
+  const script::Variable result{1, DType::Float32, program.signature.inputs[0].shape};
+  const script::CallHost call{.name = name,
+                              .arguments = {{"x", {script::Operand::Tensor{0}}}, {"rows", {result.shape[0]}}},
+                              .results = {{.variable = result}}};
+  program.script.push_back({"node", call});
+  std::get<MatmulStep>(program.plans[0].steps[0].action).a.buffer = {Space::Input, result.id};
+  return program;
+}
+
+/// The linear program's output for `counting({2, 3})`.
+inline std::vector<float> run_linear(Context& context) {
+  return values_of(context.run({{"x", counting({2, 3})}})[0]);
+}
+
+/// A test with a path in a folder of its own.
+class FileTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    std::string pattern = ::testing::TempDir() + "castiron-XXXXXX";
+    ASSERT_NE(mkdtemp(pattern.data()), nullptr);
+    path_ = std::filesystem::path(pattern) / "model.iron";
+    write_engine_file(path_, linear_program(), linear_weights);
+  }
+
+  void TearDown() override { std::filesystem::remove_all(path_.parent_path()); }
+
+  /// The linear program's engine is there at first.
+  const std::filesystem::path& path() const { return path_; }
+
+  std::string contents() const {
+    std::ifstream file(path_, std::ios::binary);
+    return {std::istreambuf_iterator<char>(file), {}};
+  }
+
+ private:
+  std::filesystem::path path_;
+};
 
 template <class Work>
 ::testing::AssertionResult fails_with(std::string_view expected, const Work& work) {

@@ -7,18 +7,6 @@
 namespace castiron::testing {
 namespace {
 
-/// The linear program, on what the host makes of its input.
-Program calling_program(const std::string& name) {
-  Program program = linear_program();
-  const script::Variable result{1, DType::Float32, program.signature.inputs[0].shape};
-  const script::CallHost call{.name = name,
-                              .arguments = {{"x", {script::Operand::Tensor{0}}}, {"rows", {result.shape[0]}}},
-                              .results = {{.variable = result}}};
-  program.script.push_back({"node", call});
-  std::get<MatmulStep>(program.plans[0].steps[0].action).a.buffer = {Space::Input, result.id};
-  return program;
-}
-
 TEST(HostCall, RunsARegisteredFunction) {
   register_host_function("tests.subtract_rows.default", [](const HostCall& call) {
     const auto& x = std::get<Tensor>(call["x"].value);

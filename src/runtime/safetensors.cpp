@@ -1,7 +1,5 @@
 // The format is a 64-bit length, a JSON header of that length, and the tensors' bytes with no gaps.
-#include "cli/safetensors.h"
-
-#include <fmt/core.h>
+#include <castiron/safetensors.h>
 
 #include <algorithm>
 #include <array>
@@ -11,11 +9,13 @@
 #include <vector>
 
 #include "base/error.h"
-#include "cli/tensor_file.h"
+#include "base/limits.h"
 #include "runtime/atomic_file.h"
+#include "runtime/device.h"
+#include "runtime/tensor_file.h"
 #include "runtime/tensors.h"
 
-namespace castiron::cli {
+namespace castiron {
 namespace {
 
 using Json = nlohmann::json;
@@ -36,21 +36,20 @@ constexpr std::array kDTypeNames = {DTypeName{DType::Bool, "BOOL"},
                                     DTypeName{DType::Float8E5M2, "F8_E5M2"},
                                     DTypeName{DType::Complex64, "C64"}};
 
-Tensor read_entry(TensorFile& file, uint64_t data_offset, const std::string& name, const Json& entry) {
+Tensor read_entry(const TensorFile& file, uint64_t data_offset, const std::string& name, const Json& entry) {
   const auto dtype_name = entry.at("dtype").get<std::string>();
   const auto* dtype = std::ranges::find(kDTypeNames, dtype_name, &DTypeName::second);
   if (dtype == kDTypeNames.end()) {
-    file.refuse(fmt::format("'{}' has the dtype {}, which Castiron lacks", name, dtype_name));
+    fail("'{}' has the dtype {}, which Castiron lacks", name, dtype_name);
   }
   const auto [begin, end] = entry.at("data_offsets").get<std::pair<int64_t, int64_t>>();
   if (begin < 0 || end < begin) {
-    file.refuse(fmt::format("'{}' has the offsets {} to {}", name, begin, end));
+    fail("'{}' has the offsets {} to {}", name, begin, end);
   }
   Tensor tensor =
       file.tensor(data_offset + begin, dtype->first, entry.at("shape").get<std::vector<int64_t>>());
   if (std::cmp_not_equal(dense_bytes(tensor), end - begin)) {
-    file.refuse(
-        fmt::format("'{}' has {} bytes, but its shape needs {}", name, end - begin, dense_bytes(tensor)));
+    fail("'{}' has {} bytes, but its shape needs {}", name, end - begin, dense_bytes(tensor));
   }
   return tensor;
 }
@@ -64,22 +63,28 @@ std::string_view dtype_name_of(const Tensor& tensor) {
   return dtype->second;
 }
 
-}  // namespace
-
-NamedTensors read_safetensors(const std::filesystem::path& path) {
-  TensorFile file(path, "safetensors");
-  const uint64_t header_length = file.number(0, kLengthBytes);
+NamedTensors read_entries(const TensorFile& file) {
+  const std::string_view text = file.text(kLengthBytes, file.number(0, kLengthBytes));
+  check_json_limits(text);
   NamedTensors tensors;
   try {
-    const Json header = Json::parse(file.text(kLengthBytes, header_length));
+    const Json header = Json::parse(text);
     for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
       if (name != "__metadata__") {
-        tensors.emplace(name, read_entry(file, kLengthBytes + header_length, name, entry));
+        tensors.emplace(name, read_entry(file, kLengthBytes + text.size(), name, entry));
       }
     }
   } catch (const Json::exception& error) {
-    file.refuse(fmt::format("its header is malformed ({})", error.what()));
+    fail("its header is malformed ({})", error.what());
   }
+  return tensors;
+}
+
+}  // namespace
+
+NamedTensors read_safetensors(const std::filesystem::path& path) {
+  NamedTensors tensors;
+  read_tensor_file(path, "safetensors", [&](const TensorFile& file) { tensors = read_entries(file); });
   return tensors;
 }
 
@@ -97,7 +102,7 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensors& te
         {"dtype", dtype_name_of(tensor)}, {"shape", tensor.shape()}, {"data_offsets", {offset, end}}};
     offset = end;
   }
-  std::string text = header.dump();
+  std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
   text.resize((text.size() + 7) / 8 * 8, ' ');
 
   AtomicFile file(path);
@@ -105,9 +110,10 @@ void write_safetensors(const std::filesystem::path& path, const NamedTensors& te
   file.write(std::as_bytes(std::span(&length, 1)));
   file.write(text);
   for (const auto& [name, tensor] : ordered) {
-    file.write(std::span(static_cast<const std::byte*>(tensor.data()), dense_bytes(tensor)));
+    const Tensor dense = dense_on(kHost, tensor);
+    file.write(footprint(dense));
   }
   file.commit();
 }
 
-}  // namespace castiron::cli
+}  // namespace castiron
