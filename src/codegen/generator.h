@@ -25,6 +25,10 @@ struct KernelSource {
 struct GeneratedStep {
   KernelSource source;
   KernelStep step;  ///< Its kernel number is filled in later.
+  /// Where sizes vary, other kernels may suit some of them better. Of all their conditions and this one,
+  /// exactly one holds.
+  Expr condition = 1;
+  std::vector<GeneratedStep> alternatives = {};
 };
 
 struct Generator {

@@ -16,6 +16,8 @@ struct Schedule {
   std::unordered_set<const ir::Node*> unrolled;         ///< See Fusion.
   std::vector<Expr> scratch_bytes;
   std::vector<int64_t> typical_sizes;  ///< Of the size symbols: what choices are tuned for.
+  /// Spread over all the sizes that the plan serves, smallest first. Empty if the typical ones say it all.
+  std::vector<std::vector<int64_t>> sample_sizes;
 
   std::optional<Buffer> buffer_of(const ir::Value& value) const;
   /// A matmul's or attention's operand or result, where it lies in memory.

@@ -110,6 +110,8 @@ struct Step {
   Expr operations = 0;
   std::vector<Buffer> reads = {};
   std::vector<Buffer> writes = {};
+  /// It is skipped at other sizes. Neighbouring steps may do the same work, each for the sizes that it suits.
+  Expr condition = 1;
 };
 
 /// Steps that run in order.

@@ -101,9 +101,10 @@ inline auto fields(const MatmulStep& /*record*/) {
 }
 
 inline auto fields(const Step& /*record*/) {
-  return std::tuple{Field{"label", &Step::label}, Field{"action", &Step::action},
-                    Field{"bytes", &Step::bytes}, Field{"operations", &Step::operations},
-                    Field{"reads", &Step::reads}, Field{"writes", &Step::writes}};
+  return std::tuple{Field{"label", &Step::label},        Field{"action", &Step::action},
+                    Field{"bytes", &Step::bytes},        Field{"operations", &Step::operations},
+                    Field{"reads", &Step::reads},        Field{"writes", &Step::writes},
+                    Field{"condition", &Step::condition}};
 }
 
 inline auto fields(const Plan& /*record*/) {

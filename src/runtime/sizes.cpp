@@ -43,7 +43,7 @@ bool is_empty(const Step& step, std::span<const int64_t> sizes) {
       [&](const KernelStep& kernel) { return evaluate(kernel.work_items, sizes); },
       [&](const MatmulStep& matmul) { return count_elements(evaluate_each(matmul.out.shape, sizes)); },
   };
-  return std::visit(work, step.action) <= 0;
+  return evaluate(step.condition, sizes) == 0 || std::visit(work, step.action) <= 0;
 }
 
 std::vector<int64_t> example_sizes(const Signature& signature) {
