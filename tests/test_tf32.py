@@ -64,5 +64,5 @@ def test_tf32_products_are_as_accurate_as_eagers_and_take_epilogues(hopper, monk
         nn.Conv2d(96, 128, 1),
         nn.ReLU(),
     )
-    image = torch.randn(4, 3, 128, 128).contiguous(memory_format=torch.channels_last)
+    image = torch.randn(4, 3, 192, 192).contiguous(memory_format=torch.channels_last)
     assert kinds(check(hopper, model, image))[-3:] == ["convolution", "convolution", "matmul"]

@@ -135,11 +135,11 @@ Value matmul(const Value& a, const Value& b, const Value& bias, std::optional<DT
   return {Matmul{}, result, shape, std::move(inputs)};
 }
 
-Value as_convolution(const Value& product) {
+Value with_tf32(const Value& product, std::optional<bool> allowed) {
   if (product.as<Matmul>() == nullptr) {
     return product;
   }
-  return {Matmul{.convolves = true}, product.dtype(), product.shape(), product->inputs};
+  return {Matmul{.allows_tf32 = allowed}, product.dtype(), product.shape(), product->inputs};
 }
 
 Value attention(const Value& q, const Value& k, const Value& v, const Value& bias, Attention options) {

@@ -94,8 +94,8 @@ Value convolution(const Value& x, const Value& weight, const Value& bias, const 
 Value softmax(const Value& x, int axis, bool safe = false);
 /// See Matmul. The result has `dtype`, by default the operands'.
 Value matmul(const Value& a, const Value& b, const Value& bias = {}, std::optional<DType> dtype = {});
-/// Marks what `matmul` returned as standing for a convolution.
-Value as_convolution(const Value& product);
+/// What `matmul` returned, with Matmul's `allows_tf32`.
+Value with_tf32(const Value& product, std::optional<bool> allowed);
 /// See Attention. `bias` has any float dtype and broadcasts.
 Value attention(const Value& q, const Value& k, const Value& v, const Value& bias, Attention options);
 

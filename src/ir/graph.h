@@ -124,8 +124,9 @@ struct Reduce {
 
 /// a[batch, m, k] and b[batch, n, k], with an optional bias[n] of the result's dtype, give [batch, m, n].
 struct Matmul {
-  bool fused = false;      ///< Runs on the target's own kernel, which takes the ops after it as an epilogue.
-  bool convolves = false;  ///< It stands for a convolution, and so follows their flag for TF32.
+  bool fused = false;  ///< Runs on the target's own kernel, which takes the ops after it as an epilogue.
+  /// Set where it stands for a convolution, whose rules then decide this.
+  std::optional<bool> allows_tf32 = {};
   bool operator==(const Matmul&) const = default;
 };
 

@@ -45,18 +45,18 @@ Value depthwise(const Value& node, const ir::Convolution& options) {
 }
 
 // A matmul for each group, over the unfolded windows.
-Value unfolded(const Value& node, const ir::Convolution& options, const Value& bias) {
+Value unfolded(const Value& node, const ir::Convolution& options, const Value& bias, bool tf32) {
   const Value& weight = node.input(1);
   const Value windows =
       ir::unfold_windows(node.input(0), 1, taps_of(weight), options.windows, ir::constant(0.0, node.dtype()));
   const Value rows = as_rows(windows, weight, options.groups);
   const Value filters =
       ir::reshape(weight, {options.groups, floor_div(weight.size(0), options.groups), rows.size(2)});
-  return ir::reshape(ir::transpose(ir::as_convolution(ir::matmul(rows, filters, bias)), 0, 1), node.shape());
+  return ir::reshape(ir::transpose(ir::with_tf32(ir::matmul(rows, filters, bias), tf32), 0, 1), node.shape());
 }
 
 // A matmul gives what each pixel adds to every tap of its window, and the windows are then added up.
-Value folded(const Value& node, const ir::Convolution& options) {
+Value folded(const Value& node, const ir::Convolution& options, bool tf32) {
   const Value& x = node.input(0);
   const Value& weight = node.input(1);
   const Shape pixels(x.shape().begin(), x.shape().end() - 1);
@@ -69,7 +69,7 @@ Value folded(const Value& node, const ir::Convolution& options) {
   const Value taps_first =
       ir::transpose(ir::reshape(weight, {groups, filters, element_count(taps), depth}), 1, 2);
   const Value columns = ir::reshape(taps_first, {groups, element_count(taps) * filters, depth});
-  const Value products = ir::as_convolution(ir::matmul(rows, columns, {}, compute_type(x.dtype())));
+  const Value products = ir::with_tf32(ir::matmul(rows, columns, {}, compute_type(x.dtype())), tf32);
 
   Shape shape = pixels;
   shape.push_back(weight.size(0));
@@ -82,19 +82,19 @@ Value folded(const Value& node, const ir::Convolution& options) {
   return ir::fold_windows(windows, 1, options.windows, {node.shape().begin() + 1, node.shape().end() - 1});
 }
 
-Value unbiased(const Value& node, const ir::Convolution& options) {
+Value unbiased(const Value& node, const ir::Convolution& options, bool tf32) {
   if (options.transposed) {
-    return folded(node, options);
+    return folded(node, options, tf32);
   }
-  return node.input(1).size(-1) == 1 ? depthwise(node, options) : unfolded(node, options, {});
+  return node.input(1).size(-1) == 1 ? depthwise(node, options) : unfolded(node, options, {}, tf32);
 }
 
-Value decompose(const Value& node, const ir::Convolution& options) {
+Value decompose(const Value& node, const ir::Convolution& options, bool tf32) {
   const Value bias = node->inputs.size() > 2 ? node.input(2) : Value();
   if (options.groups == 1 && !options.transposed) {
-    return unfolded(node, options, bias);
+    return unfolded(node, options, bias, tf32);
   }
-  const Value sums = unbiased(node, options);
+  const Value sums = unbiased(node, options, tf32);
   return ir::convert(bias ? ir::widen(sums) + ir::widen(bias) : sums, node.dtype());
 }
 
@@ -107,7 +107,10 @@ ir::Graph decompose_convolutions(const ir::Graph& graph, const Capabilities& cap
       return node;
     }
     const bool can_lay_out = !options->transposed || capabilities.tile_filters.has_value();
-    return can_lay_out && capabilities.fuses_convolution(node) ? node : decompose(node, *options);
+    if (can_lay_out && capabilities.fuses_convolution(node)) {
+      return node;
+    }
+    return decompose(node, *options, capabilities.allows_tf32(node));
   });
 }
 

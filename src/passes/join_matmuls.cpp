@@ -65,7 +65,7 @@ Value join(const Value& input, const std::vector<Value>& matmuls) {
   }
   const Value bias = biases.empty() ? Value() : ir::concat(biases, 0);
   const Value joined = ir::matmul(input, ir::concat(weights, 1), bias, matmuls[0].dtype());
-  return matmuls[0].as<ir::Matmul>()->convolves ? ir::as_convolution(joined) : joined;
+  return ir::with_tf32(joined, matmuls[0].as<ir::Matmul>()->allows_tf32);
 }
 
 }  // namespace
@@ -75,9 +75,9 @@ ir::Graph join_matmuls(const ir::Graph& graph) {
     std::vector<Value> members;
     Value joined;
   };
-  using Key = std::tuple<Value, DType, size_t, bool>;
+  using Key = std::tuple<Value, DType, size_t, std::optional<bool>>;
   const auto key_of = [](const Value& matmul) {
-    return Key{matmul.input(0), matmul.dtype(), matmul->inputs.size(), matmul.as<ir::Matmul>()->convolves};
+    return Key{matmul.input(0), matmul.dtype(), matmul->inputs.size(), matmul.as<ir::Matmul>()->allows_tf32};
   };
 
   const ir::Users users = ir::users_of(graph);

@@ -24,6 +24,7 @@ constexpr int kMostRegisters = 248;
 constexpr int kFewestProducerRegisters = 24;
 constexpr int kMostMathRegisters = 8;
 constexpr int kWorkingRegisters = 30;  // Addresses, places in the queues, and values on their way.
+constexpr int kExactRegisters = 12;    // For the loop that stands in for TF32.
 constexpr int kWantedSpareRegisters = 12;
 constexpr int kMostLoadRegisters = 96;
 
@@ -67,7 +68,8 @@ bool fit_registers(MatmulTiling& tiling, const MatmulProblem& problem) {
   const int own_rows = 2 * tiling.slabs;
   const int strip_loads = own_rows * registers_for(epilogue.row_bytes) + registers_for(epilogue.column_bytes);
   const int needed = tiling.slabs * tiling.columns / 2 + strip_loads + kWorkingRegisters +
-                     std::min(epilogue.instructions / 2, kMostMathRegisters);
+                     std::min(epilogue.instructions / 2, kMostMathRegisters) +
+                     (problem.element_bytes == size_of(DType::Float32) ? kExactRegisters : 0);
 
   int available = std::min(whole_eights(kRegisterRows / ((tiling.warpgroups + 1) * tiling.blocks_at_once())),
                            kMostRegisters);
