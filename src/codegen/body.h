@@ -66,6 +66,15 @@ Body lower_group(const Group& group, const Schedule& schedule, const Point& poin
 std::vector<int> lower_group_into(Body& body, const Group& group, const Schedule& schedule,
                                   const Point& point);
 
+struct MemberPoint {
+  const Group* member;
+  Shape coordinates;
+};
+
+/// Stores members of a grouped matmul's step, each at one or more places. None is read back from memory.
+Body lower_members(const Group& step, const Schedule& schedule, std::span<const MemberPoint> points,
+                   const Expr& summed_column);
+
 /// Computes an element of a value that was fused into a kernel's operand, such as an attention mask.
 Body lower_operand(const ir::Value& value, const Schedule& schedule, const Point& point);
 
