@@ -7,57 +7,16 @@ run, the L2 error of each float result is at most twice eager's.
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
-# With this few elements, eager can be nearly exact by luck, so four epsilons are allowed besides.
+from castiron._accuracy import EPSILONS, FindNarrowestFloat, MismatchError, Widen, compare, copy_with_strides
+
+# With this few elements, eager can be nearly exact by luck, so EPSILONS are allowed besides.
 TINY_OUTPUT = 128
-# A float64 program has no more exact run to be judged by, so it is held this close to eager.
-FLOAT64_EPSILONS = 16
-
-
-class Widen(TorchDispatchMode):
-    """Makes every float a float64, including those that the model casts or creates."""
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        def widen(value: Any) -> Any:
-            if isinstance(value, Tensor) and value.is_floating_point():
-                return value.double()
-            if isinstance(value, torch.dtype) and value.is_floating_point:
-                return torch.float64
-            return value
-
-        args, kwargs = pytree.tree_map(widen, (args, kwargs or {}))
-        default_dtype = torch.get_default_dtype()
-        torch.set_default_dtype(torch.float64)
-        try:
-            return op(*args, **kwargs)
-        finally:
-            torch.set_default_dtype(default_dtype)
-
-
-class FindNarrowestFloat(TorchDispatchMode):
-    epsilon = torch.finfo(torch.float64).eps
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = op(*args, **(kwargs or {}))
-        for value in pytree.tree_leaves((args, result)):
-            if isinstance(value, Tensor) and value.is_floating_point():
-                self.epsilon = max(self.epsilon, torch.finfo(value.dtype).eps)
-        return result
-
-
-def copy_with_strides(tensor: Tensor, widen: bool = False) -> Tensor:
-    """Strides decide whether `reshape` aliases, and so what a write reaches."""
-    elements = tensor.untyped_storage().nbytes() // tensor.element_size()
-    dtype = torch.float64 if widen and tensor.is_floating_point() else tensor.dtype
-    storage = tensor.as_strided((elements,), (1,), 0).to(dtype, copy=True)
-    return storage.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 class Referee:
@@ -108,30 +67,10 @@ class Referee:
         }
 
     def _compare(self, name: str, actual: Any, eager: Any, exact: Any, epsilon: float) -> float:
-        if not isinstance(eager, Tensor):
-            assert type(actual) is type(eager), f"{name} is {actual!r}, but eager's is {eager!r}"
-            assert actual == eager, f"{name} is {actual!r}, but eager's is {eager!r}"
-            return 0.0
-
-        for attribute in ("shape", "dtype", "device"):
-            ours, theirs = getattr(actual, attribute), getattr(eager, attribute)
-            assert ours == theirs, f"{name} has {attribute} {ours}, but eager's has {theirs}"
-        if not eager.is_floating_point():
-            assert torch.equal(actual, eager), f"{name} is\n{actual}\nbut eager's is\n{eager}"
-            return 0.0
-
-        special_values: list[Callable[[Tensor], Tensor]] = [torch.isnan, torch.isposinf, torch.isneginf]
-        for find in special_values:
-            assert torch.equal(find(actual), find(eager)), f"{name}: {find.__name__} differs from eager's"
-
-        finite = eager.isfinite() & exact.isfinite()
-        truth = exact[finite].double()
-        error = (actual[finite].double() - truth).norm().item()
-        eager_error = (eager[finite].double() - truth).norm().item()
-        limit = 2 * eager_error
-        if eager.dtype == torch.float64:
-            limit += FLOAT64_EPSILONS * torch.finfo(torch.float64).eps * truth.norm().item()
-        if self.allowance and eager.numel() <= TINY_OUTPUT:
-            limit += 4 * epsilon * truth.norm().item()
-        assert error <= limit, f"{name} has an L2 error of {error:.3g}, where eager's is {eager_error:.3g}"
-        return error / eager_error if eager_error else 0.0
+        is_tiny = isinstance(eager, Tensor) and eager.numel() <= TINY_OUTPUT
+        try:
+            return compare(
+                name, actual, eager, exact, EPSILONS * epsilon if self.allowance and is_tiny else 0
+            )
+        except MismatchError as mismatch:
+            raise AssertionError(str(mismatch)) from None

@@ -51,6 +51,14 @@ def cpu_target() -> Target:
     return available_target("cpu")
 
 
+@pytest.fixture
+def device(default_target: Target) -> str:
+    """For tests that are written as a user's script is, and so cannot stop after compiling."""
+    if not default_target.can_run:
+        pytest.skip("no GPU")
+    return default_target.device
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> Generator[None, object, object]:
     """Reports a test as skipped if `check` could only compile, but not before its last `check`."""

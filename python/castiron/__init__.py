@@ -4,10 +4,24 @@
 import torch as _torch  # noqa: F401
 
 from castiron import ops
+from castiron._accuracy import MismatchError
+from castiron._autocast import Autocast
 from castiron._compile import compile, load
 from castiron._host import FallbackWarning
 from castiron._module import Module
 from castiron._native import Error
 from castiron._report import Report
+from castiron._verify import verify
 
-__all__ = ["Error", "FallbackWarning", "Module", "Report", "compile", "load", "ops"]
+__all__ = [
+    "Autocast",
+    "Error",
+    "FallbackWarning",
+    "MismatchError",
+    "Module",
+    "Report",
+    "compile",
+    "load",
+    "ops",
+    "verify",
+]

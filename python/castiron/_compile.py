@@ -5,17 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable
 from os import PathLike
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.export import ExportedProgram
 
 from castiron import _host, _native
+from castiron._autocast import Autocast, resolve_autocast
 from castiron._call_structure import add_signature
 from castiron._module import AbsentRunner, Module
 from castiron._native import Error
 from castiron._report import Report
 from castiron._target import gpu, resolve_target
+
+# The options that decide what each module computes, for `verify` to compile with again.
+recipes: WeakKeyDictionary[Module, dict[str, Any]] = WeakKeyDictionary()
 
 
 def compile(
@@ -31,6 +36,9 @@ def compile(
     decompose: bool = True,
     share: Module | None = None,
     mutable_buffers: Iterable[str] = (),
+    autocast: torch.dtype | Autocast | None = None,
+    allow_tf32: bool = True,
+    offload: bool = False,
 ) -> Module:
     """Compiles a model for inference. The result has its own copy of the weights, unless it shares them.
 
@@ -45,6 +53,9 @@ def compile(
         decompose: Tries PyTorch's decomposition of an op that Castiron lacks.
         share: Another compiled form of the same model, whose weights and buffers this one is to use.
         mutable_buffers: Buffers that this program only reads, but `set_buffer` or a sharing module may write.
+        autocast: A half type for a float32 model's matmuls, convolutions and attentions, or an `Autocast`.
+        allow_tf32: False forbids TF32 even where PyTorch's flags allow it.
+        offload: Moves the model's weights to the CPU before the engine takes its own copy.
     """
     # Importing PyTorch's serialiser takes about a second, which a program that only loads should not pay.
     from castiron import _decompose, _export
@@ -58,21 +69,23 @@ def compile(
     else:
         exported = _export.export(model, args, kwargs, dynamic_shapes)
 
-    forced = {overload for each in torch_executed_ops for overload in _host.overloads_of(each)}
+    forced = _host.overloads_in(torch_executed_ops, "torch_executed_ops")
     if strict and forced:
         raise Error("strict=True forbids running any op in PyTorch, but torch_executed_ops asks for it.")
     graph = (
         _decompose.decompose_unknown(exported.graph_module, forced) if decompose else exported.graph_module
     )
     operators = _decompose.operators_in(graph)
-    weights = _export.weights_of(exported)
 
     options = _native.ImportOptions()
+    if autocast is not None:
+        autocast = autocast if isinstance(autocast, Autocast) else Autocast(autocast)
+        autocast, options.autocast = resolve_autocast(autocast, exported, graph)
     options.host_operators = [str(each._schema) for each in operators & forced]
     options.fallback_operators = [] if strict else [str(each._schema) for each in operators]
-    options.weight_identities = _export.weight_identities(weights)
-    shared_buffers = weights.keys() & _checked_lender(share).buffer_names() if share is not None else ()
-    options.mutable_buffers = [*mutable_buffers, *shared_buffers]
+    options.weight_identities = _export.weight_identities(exported)
+    lent_buffers = () if share is None else _checked_lender(share).buffer_names()
+    options.mutable_buffers = [*mutable_buffers, *(_export.weights_of(exported).keys() & lent_buffers)]
 
     example_device = _export.example_device(exported)
     resolved = resolve_target(example_device if target is None else target, example_device)
@@ -80,8 +93,8 @@ def compile(
         _export.graph_json(exported, graph),
         resolved.name,
         portable,
-        tf32_matmuls=torch.backends.cuda.matmul.fp32_precision == "tf32",
-        tf32_convolutions=torch.backends.cudnn.conv.fp32_precision == "tf32",  # type: ignore[attr-defined]
+        tf32_matmuls=allow_tf32 and torch.backends.cuda.matmul.fp32_precision == "tf32",
+        tf32_convolutions=allow_tf32 and torch.backends.cudnn.conv.fp32_precision == "tf32",  # type: ignore[attr-defined]
         options=options,
     )
     if isinstance(model, nn.Module):
@@ -89,11 +102,17 @@ def compile(
     host_calls = Report(program).host_calls
     _host.warn_of_fallbacks(host_calls, forced)
 
-    if resolved.device is None:
-        return Module(program, AbsentRunner(program, weights))
-    _host.serve(host_calls)
-    _wait_for({resolved.device, *(weight.device for weight in weights.values())})
-    return Module(program, program.start(weights, resolved.device.index or 0, _runner_of(share)))
+    if offload:
+        _export.move_weights_to_cpu(exported)
+    module = _start(program, _export.weights_of(exported), resolved.device, share)
+    recipes[module] = {
+        "portable": portable,
+        "torch_executed_ops": forced,
+        "decompose": decompose,
+        "autocast": autocast,
+        "allow_tf32": allow_tf32,
+    }
+    return module
 
 
 def load(path: str | PathLike[str], *, device: int | None = None, share: Module | None = None) -> Module:
@@ -115,6 +134,16 @@ def load(path: str | PathLike[str], *, device: int | None = None, share: Module 
     chosen = gpu(device)
     _wait_for({chosen})
     return Module(program, file.start(chosen.index, _runner_of(share)))
+
+
+def _start(
+    program: _native.Program, weights: dict[str, Tensor], device: torch.device | None, share: Module | None
+) -> Module:
+    if device is None:
+        return Module(program, AbsentRunner(program, weights))
+    _host.serve(Report(program).host_calls)
+    _wait_for({device, *(weight.device for weight in weights.values())})
+    return Module(program, program.start(weights, device.index or 0, _runner_of(share)))
 
 
 def _checked_lender(share: object) -> Module:

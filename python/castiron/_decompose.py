@@ -51,7 +51,7 @@ def decompose_unknown(module: fx.GraphModule, keep: Container[OpOverload]) -> fx
 
     if not any(wanted(node.target) for node in _calls_in(module)):
         return module
-    result = fx.GraphModule(module, copy.deepcopy(module.graph))
+    result = fx.GraphModule(module, copy_of(module.graph))
     result.meta = module.meta
     for name, child in module.named_children():
         if isinstance(child, fx.GraphModule):
@@ -59,6 +59,14 @@ def decompose_unknown(module: fx.GraphModule, keep: Container[OpOverload]) -> fx
     for node in list(result.graph.nodes):
         if wanted(node.target) and (replacement := _trace_decomposition(node)):
             _splice(node, replacement)
+    return result
+
+
+def copy_of(graph: fx.Graph) -> fx.Graph:
+    """A plain copy renames nodes such as `input` and `max`, which the program's signature refers to."""
+    result = copy.deepcopy(graph)
+    for ours, theirs in zip(result.nodes, graph.nodes, strict=True):
+        ours.name = theirs.name
     return result
 
 
@@ -130,7 +138,7 @@ def _splice(node: fx.Node, replacement: fx.Graph) -> None:
     with graph.inserting_before(node):
         results = graph.graph_copy(replacement, copies)
     for new in set(copies.values()) - given:
-        new.meta["stack_trace"] = node.meta.get("stack_trace")
+        new.meta |= {key: node.meta[key] for key in ("stack_trace", "nn_module_stack") if key in node.meta}
     _replace(node, results)
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections import namedtuple
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 from torch._export.serde import schema, serialize
-from torch.export import ExportedProgram
+from torch._export.verifier import TrainingIRVerifier
+from torch.export import ExportedProgram, ExportGraphSignature
+from torch.export.graph_signature import InputKind
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
 
@@ -74,13 +77,58 @@ def weights_of(program: ExportedProgram) -> dict[str, Tensor]:
     }
 
 
-def weight_identities(weights: dict[str, Tensor]) -> dict[str, str]:
+def weight_identities(program: ExportedProgram) -> dict[str, str]:
     """Text that is equal for tied weights. Tensors without memory are tied to nothing."""
     return {
         name: f"{weight.device} {weight.data_ptr()} {weight.stride()}"
-        for name, weight in weights.items()
+        for name, weight in weights_of(program).items()
         if weight.layout == torch.strided and type(weight) is Tensor and weight.data_ptr()
     }
+
+
+def move_weights_to_cpu(program: ExportedProgram) -> None:
+    """The program's parameters and buffers are its model's own objects, so the model moves too."""
+    moved: dict[str, Tensor] = {}
+    identities = weight_identities(program)
+    for name, weight in [*program.named_parameters(), *program.named_buffers()]:
+        identity = identities.get(name, name)
+        if identity not in moved:
+            moved[identity] = weight.data.cpu()
+        weight.data = moved[identity]
+    torch.cuda.empty_cache()
+
+
+def graph_inputs(program: ExportedProgram, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    """What the program's graph takes for one call. Buffers are copied, since the graph may write them."""
+    inputs = program._graph_module_flat_inputs(args, kwargs)
+    return [
+        value.clone() if spec.kind == InputKind.BUFFER else value
+        for spec, value in zip(program.graph_signature.input_specs, inputs, strict=True)
+    ]
+
+
+def with_graph(
+    program: ExportedProgram,
+    graph: fx.Graph,
+    signature: ExportGraphSignature,
+    constants: dict[str, Any],
+    out_spec: pytree.TreeSpec,
+) -> ExportedProgram:
+    """A program that is called as `program` is, but runs `graph`."""
+    entry = program.module_call_graph[0]
+    assert entry.signature is not None
+    used = {spec.target for spec in signature.input_specs}
+    return ExportedProgram(
+        root=program.graph_module,
+        graph=graph,
+        graph_signature=signature,
+        state_dict={name: value for name, value in program.state_dict.items() if name in used},
+        range_constraints=program.range_constraints,
+        module_call_graph=[replace(entry, signature=replace(entry.signature, out_spec=out_spec))],
+        example_inputs=program.example_inputs,
+        constants=constants,
+        verifiers=[TrainingIRVerifier],
+    )
 
 
 def example_device(program: ExportedProgram) -> torch.device:

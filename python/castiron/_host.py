@@ -22,14 +22,18 @@ class FallbackWarning(UserWarning):
     """Part of a compiled model runs in PyTorch, though that was not asked for."""
 
 
-def overloads_of(operator: Operator) -> list[OpOverload]:
-    """What `torch_executed_ops` means by "aten.sort", "torch.ops.aten.sort.default" or such an object."""
-    found = _find(operator) if isinstance(operator, str) else getattr(operator, "_opoverload", operator)
-    if isinstance(found, OpOverloadPacket):
-        return [getattr(found, overload) for overload in found.overloads()]
-    if not isinstance(found, OpOverload):
-        raise Error(f"torch_executed_ops has {operator!r}, which is not an operator in torch.ops.")
-    return [found]
+def overloads_in(operators: Iterable[Operator], option: str) -> set[OpOverload]:
+    """What `option` means by "aten.sort", "torch.ops.aten.sort.default" or such objects."""
+    overloads = set()
+    for operator in operators:
+        found = _find(operator) if isinstance(operator, str) else getattr(operator, "_opoverload", operator)
+        if isinstance(found, OpOverloadPacket):
+            overloads |= {getattr(found, overload) for overload in found.overloads()}
+        elif isinstance(found, OpOverload):
+            overloads.add(found)
+        else:
+            raise Error(f"{option} has {operator!r}, which is not an operator in torch.ops.")
+    return overloads
 
 
 def serve(calls: Iterable[HostCall]) -> None:

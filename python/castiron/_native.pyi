@@ -64,6 +64,9 @@ class CacheOptions:
     load: Callable[[str], bytes | None] | None
     save: Callable[[str, bytes], None] | None
 
+class Autocast:
+    def __init__(self, dtype: str, excluded_nodes: list[str], max_depth: int | None) -> None: ...
+
 class ImportOptions:
     """See src/import/options.h."""
 
@@ -71,6 +74,7 @@ class ImportOptions:
     fallback_operators: list[str]
     weight_identities: dict[str, str]
     mutable_buffers: list[str]
+    autocast: Autocast | None
 
 def compile(
     graph_json: str,

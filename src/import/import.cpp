@@ -8,6 +8,7 @@
 #include "import/host_calls.h"
 #include "import/input_layout.h"
 #include "import/lower.h"
+#include "import/mixed_precision.h"
 #include "ir/builder.h"
 
 namespace castiron {
@@ -247,6 +248,9 @@ ImportedProgram import_program(std::string_view graph_json, const ImportOptions&
 
   ImportedProgram imported = Importer(program, options).run();
   imported.signature.call_structure = std::move(call_structure);
+  if (options.autocast) {
+    imported.graph = with_mixed_precision(imported.graph, *options.autocast);
+  }
   return imported;
 }
 

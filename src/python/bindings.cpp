@@ -109,8 +109,12 @@ void bind_program(nb::module_& module) {
         without_gil([&] { write_engine_file(path, program, source); });
       });
 
+  nb::class_<Autocast>(module, "Autocast")
+      .def(nb::init<std::string, std::vector<std::string>, std::optional<int64_t>>(), "dtype"_a,
+           "excluded_nodes"_a, "max_depth"_a.none());
   nb::class_<ImportOptions>(module, "ImportOptions")
       .def(nb::init<>())
+      .def_rw("autocast", &ImportOptions::autocast)
       .def_rw("host_operators", &ImportOptions::host_operators)
       .def_rw("fallback_operators", &ImportOptions::fallback_operators)
       .def_rw("weight_identities", &ImportOptions::weight_identities)
