@@ -42,6 +42,15 @@ T __shfl_xor_sync(unsigned mask, T value, int distance);
 int __any_sync(unsigned mask, int predicate);
 unsigned __ballot_sync(unsigned mask, int predicate);
 unsigned __match_any_sync(unsigned mask, long long value);
+template <class T>
+T __shfl_up_sync(unsigned mask, T value, int distance);
+int __reduce_add_sync(unsigned mask, int value);
+unsigned __reduce_max_sync(unsigned mask, unsigned value);
+void* __cvta_shared_to_generic(unsigned long address);
+float __logf(float x);
+unsigned __umulhi(unsigned a, unsigned b);
+unsigned __dp4a(unsigned a, unsigned b, unsigned sum);
+int __ffs(int bits);
 int __popc(unsigned bits);
 int __clz(int bits);
 unsigned atomicAdd(unsigned* address, unsigned value);

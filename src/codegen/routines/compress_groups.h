@@ -9,17 +9,7 @@
 /// The last segment that starts at or before `position`: -1 before all, and their number after all.
 template <class Starts>
 Int64 segment_at(const Starts& starts, Int64 position) {
-  Int64 low = 0;
-  Int64 high = starts.sizes[0];
-  while (low < high) {
-    const Int64 middle = (low + high) / 2;
-    if (starts.at(middle) <= position) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low - 1;
+  return first_above(starts, 0, starts.sizes[0], position) - 1;
 }
 
 /// A row's window. With an overlap, its first kRatio places are the low half of the group before, and the

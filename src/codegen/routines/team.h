@@ -77,6 +77,20 @@ constexpr Int64 divide_rounding_up(Int64 a, Int64 b) {
   return (a + b - 1) / b;
 }
 
+/// The first position in [low, high) at which the ascending `sorted` exceeds `value`, or else `high`.
+template <class Sorted>
+Int64 first_above(const Sorted& sorted, Int64 low, Int64 high, Int64 value) {
+  while (low < high) {
+    const Int64 middle = (low + high) >> 1;
+    if (sorted.at(middle) <= value) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
 /// Shares [first, end) among the team.
 template <class Visit>
 void share_out(Int64 first, Int64 end, Visit visit) {

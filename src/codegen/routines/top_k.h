@@ -21,12 +21,13 @@ struct Selection {
   Int64 k;
   Int32* indices;
   T* values;
-  bool prefers_higher;  ///< Among equals.
+  bool prefers_higher;             ///< Among equals.
+  const Int32* columns = nullptr;  ///< Where the candidates are only some of the row.
 
   auto key(Int64 column) const { return rank_key(widen(candidates[column])); }
 
   void choose(Int64 place, Int64 column) const {
-    indices[place] = static_cast<Int32>(column);
+    indices[place] = columns != nullptr ? columns[column] : static_cast<Int32>(column);
     values[place] = candidates[column];
   }
 
@@ -86,19 +87,14 @@ auto find_cut(const Selection<T>& row) {
   return Cut<Key>::of(cut, static_cast<int>(row.k) - greater, reaching - greater, row.prefers_higher);
 }
 
-template <class T>
-void select_by_team(const Selection<T>& row) {
-  if (row.length <= row.k) {
-    share_out(0, row.k, [&](Int64 place) { row.choose_or_pad(place); });
-    return;
-  }
-  const auto cut = find_cut(row);
-  int greater_so_far = 0;
-  int equals_so_far = 0;
-  for (Int64 start = 0; start < row.length; start += kTeamSize) {
+/// Stores the chosen among columns [first, end), given how many earlier keys are above the cut and at it.
+template <class T, class Key>
+void choose_within(const Selection<T>& row, Cut<Key> cut, Int64 first, Int64 end, int greater_so_far,
+                   int equals_so_far) {
+  for (Int64 start = first; start < end; start += kTeamSize) {
     const Int64 column = start + team_lane();
-    const bool exists = column < row.length;
-    const auto key = exists ? row.key(column) : 0;
+    const bool exists = column < end;
+    const Key key = exists ? row.key(column) : 0;
     const Headcount greater = count_members(exists && key > cut.key);
     const Headcount equals = count_members(exists && key == cut.key);
     if (exists && cut.chooses(key, equals_so_far + equals.before)) {
@@ -106,6 +102,15 @@ void select_by_team(const Selection<T>& row) {
     }
     greater_so_far += greater.all;
     equals_so_far += equals.all;
+  }
+}
+
+template <class T>
+void select_by_team(const Selection<T>& row) {
+  if (row.length <= row.k) {
+    share_out(0, row.k, [&](Int64 place) { row.choose_or_pad(place); });
+  } else {
+    choose_within(row, find_cut(row), 0, row.length, 0, 0);
   }
 }
 

@@ -60,6 +60,9 @@ Generator make_generator(const std::string& architecture, bool portable, Tf32 tf
       return suits_tensor_cores(tf32, convolution) && can_fuse_convolution(convolution);
     };
   }
+  if (tuned && enabled("tuned-routines")) {
+    capabilities.recast_routine = recast_sparse_gradients;
+  }
   if (enabled("fused-attention")) {
     capabilities.fuses_attention = can_fuse_attention;
   }

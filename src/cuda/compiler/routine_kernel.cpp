@@ -12,7 +12,20 @@ struct FasterKernel {
   bool needs_sm90;
 };
 
-const std::vector<FasterKernel> kFasterKernels{};
+const std::vector<FasterKernel> kFasterKernels{
+    {"compress", compress_kernel, false},
+    {"compress_backward", compress_backward_kernel, false},
+    {"top_k", top_k_kernel, false},
+    {"indexer_scores", indexer_scores_kernel, true},
+    {"indexer_select", indexer_select_kernel, true},
+    {"block_sparse_attention", block_sparse_kernel, true},
+    {"block_sparse_query_gradients", block_sparse_query_gradients_kernel, true},
+    {"block_sparse_key_gradients", block_sparse_key_gradients_kernel, true},
+    {"sparse_attention", sparse_attention_kernel, true},
+    {"slot_gradients", slot_gradients_kernel, true},
+    {"slot_terms", slot_terms_kernel, true},
+    {"add_terms", add_terms_kernel, true},
+};
 
 KernelFrame portable_frame(RoutineText& routine) {
   constexpr int kWarps = 4;

@@ -82,6 +82,10 @@ struct AttentionMask {
     return range;
   }
 
+  /// A warp's softmax, once its queries have seen all their keys. Other masks keep the log-sum-exp.
+  template <class Softmax>
+  void note_totals(Place /*first_query*/, const Softmax& /*softmax*/) const {}
+
   /// Called by a whole warp. `query_of(row)` must not go back to an earlier token as the rows go on.
   template <int kRows, class QueryOf>
   __forceinline__ TileKeys survey(const QueryOf& query_of) const {

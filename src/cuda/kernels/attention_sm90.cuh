@@ -72,9 +72,11 @@ __forceinline__ void push_visible_steps(AttentionProducer<Config, Mask> producer
   }
 }
 
-/// The consumer warpgroups come first in the block. There must be no more blocks than tiles.
-template <class Config, class Mask>
-__forceinline__ void attention(HeadsMap q, HeadsMap k, HeadsMap v, HeadsMap out, const Mask& mask) {
+/// The consumer warpgroups come first in the block. There must be no more blocks than tiles. One warp calls
+/// `push_steps` with the AttentionProducer.
+template <class Config, class Mask, class PushSteps>
+__forceinline__ void run_attention(HeadsMap q, HeadsMap k, HeadsMap v, HeadsMap out, const Mask& mask,
+                                   PushSteps push_steps) {
   using Pipeline = AttentionPipeline<Config>;
   constexpr bool kTradesRegisters = Config::kConsumers > 1;
   constexpr int kProducerRegisters = Config::kConsumers == 2 ? 56 : 32;
@@ -98,7 +100,7 @@ __forceinline__ void attention(HeadsMap q, HeadsMap k, HeadsMap v, HeadsMap out,
       shrink_registers<kProducerRegisters>();
     }
     if (warp == Pipeline::kWarps) {
-      push_visible_steps<Config, Mask>({pipeline, mask, q, k, v});
+      push_steps(AttentionProducer<Config, Mask>{pipeline, mask, q, k, v});
     }
   } else {
     if constexpr (kTradesRegisters) {
@@ -107,4 +109,9 @@ __forceinline__ void attention(HeadsMap q, HeadsMap k, HeadsMap v, HeadsMap out,
     wait_for_previous_kernel();
     AttentionConsumer<Config, Mask>{pipeline, mask, out.map, warp}.run();
   }
+}
+
+template <class Config, class Mask>
+__forceinline__ void attention(HeadsMap q, HeadsMap k, HeadsMap v, HeadsMap out, const Mask& mask) {
+  run_attention<Config>(q, k, v, out, mask, [](auto producer) { push_visible_steps(producer); });
 }

@@ -189,6 +189,8 @@ struct AttentionConsumer {
   __forceinline__ void write_tile(Place first, const OnlineSoftmax& finished) {
     const float factors[2] = {normalizer(finished.row_total(0)), normalizer(finished.row_total(1))};
     const typename Pipeline::Writer writer{shared_address(pipeline.memory.out[warp])};
-    writer.write(out, {first.batch, first.head, first.token + warp * kWarpRows}, mixed, factors);
+    first.token += warp * kWarpRows;
+    mask.note_totals(first, finished);
+    writer.write(out, first, mixed, factors);
   }
 };

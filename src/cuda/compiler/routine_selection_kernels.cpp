@@ -1,0 +1,77 @@
+// Instantiates src/cuda/kernels/compress.cuh and top_k.cuh, which need no tensor cores.
+#include <algorithm>
+
+#include "base/error.h"
+#include "cuda/compiler/cuda_generator.h"
+#include "cuda/compiler/routine_kernel.h"
+
+namespace castiron::cuda {
+namespace {
+
+/// `rows` counts the rows, or parts, of which a crew takes one tile.
+std::optional<KernelFrame> compress_frame(RoutineText& routine, const Expr& rows, int threads_at_once) {
+  constexpr int kWarpSize = 32;
+  constexpr int64_t kTileWidth = 128;
+  constexpr int64_t kSlicePlaces = 8;
+  constexpr int64_t kMostSlices = 16;
+  constexpr int kCrewsOfOneWarp = 4;
+
+  const ir::Value& kv = routine.operand("kv");
+  const int64_t overlap = routine.call().integer("kOverlap");
+  const int64_t channels = kv.size(1).offset() / overlap;
+  const int64_t slices = (routine.call().integer("kRatio") * overlap + kSlicePlaces - 1) / kSlicePlaces;
+  if (!is_half(kv.dtype()) || channels % kTileWidth != 0 || slices > kMostSlices) {
+    return std::nullopt;
+  }
+  const int crews = slices == 1 ? kCrewsOfOneWarp : 1;
+  KernelFrame frame;
+  frame.header = "compress.cuh";
+  frame.statements = routine.call().name + "_in_slices(call);\n";
+  frame.blocks = ceil_div(rows * (channels / kTileWidth), crews);
+  frame.threads = static_cast<int>(slices) * crews * kWarpSize;
+  frame.blocks_at_once = threads_at_once / frame.threads;
+  return frame;
+}
+
+}  // namespace
+
+std::optional<KernelFrame> compress_kernel(RoutineText& routine) {
+  constexpr int kThreadsAtOnce = 1024;
+  return compress_frame(routine, routine.operand("out").size(0), kThreadsAtOnce);
+}
+
+std::optional<KernelFrame> compress_backward_kernel(RoutineText& routine) {
+  constexpr int kThreadsAtOnce = 512;
+  return compress_frame(routine, routine.operand("grad_ape_parts").size(0), kThreadsAtOnce);
+}
+
+int selector_capacity(const RoutineText& routine, int most) {
+  constexpr int64_t kSpare = 1024;
+  constexpr int64_t kLeast = 4096;
+  const int64_t k = evaluate(routine.operand("indices").size(1), routine.schedule().typical_sizes);
+  return static_cast<int>(std::clamp<int64_t>(2 * k + kSpare, kLeast, most));
+}
+
+std::optional<KernelFrame> top_k_kernel(RoutineText& routine) {
+  constexpr int kMostCapacity = 11264;  // Within the shared memory of every GPU.
+  constexpr int kOtherBytes = 4608;
+  constexpr int kThreadsAtOnce = 1024;
+  constexpr int kThreadsForManyRows = 256;
+
+  const ir::Value& candidates = routine.operand("candidates");
+  if (compute_type(candidates.dtype()) != DType::Float32) {
+    return std::nullopt;
+  }
+  const bool has_few_rows = provably_less_equal(candidates.size(0), kMultiprocessors);
+  const int capacity = has_few_rows ? kMostCapacity : selector_capacity(routine, kMostCapacity);
+  KernelFrame frame;
+  frame.header = "top_k.cuh";
+  frame.threads = has_few_rows ? kThreadsAtOnce : kThreadsForManyRows;
+  frame.statements = fmt::format("top_k_by_block<{}, {}>(call);\n", frame.threads, capacity);
+  frame.blocks = candidates.size(0);
+  frame.blocks_at_once = kThreadsAtOnce / frame.threads;
+  frame.shared_bytes = capacity * (size_of(DType::Int32) + size_of(candidates.dtype())) + kOtherBytes;
+  return frame;
+}
+
+}  // namespace castiron::cuda

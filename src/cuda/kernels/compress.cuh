@@ -1,0 +1,231 @@
+// The compressor, for half types. A thread holds a slice of a window, up to eight places of four channels, in
+// registers. A window of several slices takes a block, with a warp for each.
+#pragma once
+
+#include "codegen/routines/compress_groups.h"
+#include "cuda/kernels/ampere.cuh"
+#include "cuda/kernels/attention_softmax.cuh"
+
+/// One channel's softmax over some places.
+struct Pooled {
+  float largest = kLowestFloat;  ///< Finite, so that an absent place has the weight 0.
+  float total = 0;
+  float weighted = 0;
+
+  float weight_of(float logit) const { return fast_exp2((logit - largest) * kLog2E); }
+};
+
+template <class Call>
+struct WindowSlice {
+  using Element = typename decltype(Call::kv)::Element;
+  static constexpr int kChannels = 4;
+  static constexpr int kPlaces = 8;
+  static constexpr int kTileWidth = kChannels * kWarpSize;
+  static constexpr int kTilesInRow = Window<Call>::kChannels / kTileWidth;
+  static constexpr int kSlices = divide_rounding_up(Window<Call>::kPlaces, kPlaces);
+  using Elements = Vector<Element, kChannels>;
+  using Numbers = Vector<float, kChannels>;
+
+  /// The warps that share a window form a crew. This is the thread's crew among all in the grid.
+  static Int64 crew() { return (Int64{blockIdx.x} * blockDim.x + threadIdx.x) / (kSlices * kWarpSize); }
+  static int slice() { return threadIdx.x / kWarpSize % kSlices; }
+  static int first_channel() { return crew() % kTilesInRow * kTileWidth + team_lane() * kChannels; }
+
+  static int place(int own) { return slice() * kPlaces + own; }
+  static bool is_in_window(int own) {
+    return Window<Call>::kPlaces % kPlaces == 0 || place(own) < Window<Call>::kPlaces;
+  }
+
+  const Call& call;
+  Window<Call> window;
+  Elements values[kPlaces];
+  Elements scores[kPlaces];
+
+  bool has(int own) const { return is_in_window(own) && place(own) >= window.first_place; }
+  Int64 offset(int own) const { return window.offset(place(own)) + first_channel(); }
+
+  __forceinline__ WindowSlice(const Call& call, Window<Call> window) : call(call), window(window) {
+#pragma unroll
+    for (int own = 0; own < kPlaces; ++own) {
+      values[own] = has(own) ? Elements::load(call.kv.data + offset(own)) : Elements{};
+      scores[own] = has(own) ? Elements::load(call.score.data + offset(own)) : Elements{};
+    }
+  }
+
+  /// Starts another window's slice on its way to L2.
+  static __forceinline__ void prefetch(const Call& call, Window<Call> window) {
+    constexpr int kPieces = kWarpSize / kPlaces;
+    const int own = team_lane() / kPieces;
+    if (is_in_window(own) && place(own) >= window.first_place) {
+      const Int64 piece = window.offset(place(own)) + crew() % kTilesInRow * kTileWidth +
+                          team_lane() % kPieces * (kTileWidth / kPieces);
+      prefetch_line(call.kv.data + piece);
+      prefetch_line(call.score.data + piece);
+    }
+  }
+
+  __forceinline__ Numbers logits_at(int own) const {
+    Numbers logits{};
+    if (is_in_window(own)) {
+      logits = Numbers::load(call.ape.data + window.bias_offset(place(own)) + first_channel());
+    }
+#pragma unroll
+    for (int channel = 0; channel < kChannels; ++channel) {
+      logits.elements[channel] =
+          has(own) ? logits.elements[channel] + widen(scores[own].elements[channel]) : -infinity();
+    }
+    return logits;
+  }
+
+  /// Over the whole window. The whole crew calls it.
+  __forceinline__ void pool(Pooled (&pooled)[kChannels]) const {
+    Numbers logits[kPlaces];
+#pragma unroll
+    for (int own = 0; own < kPlaces; ++own) {
+      logits[own] = logits_at(own);
+    }
+#pragma unroll
+    for (int channel = 0; channel < kChannels; ++channel) {
+      Pooled& sums = pooled[channel];
+#pragma unroll
+      for (int own = 0; own < kPlaces; ++own) {
+        sums.largest = fmaxf(sums.largest, logits[own].elements[channel]);
+      }
+#pragma unroll
+      for (int own = 0; own < kPlaces; ++own) {
+        const float weight = sums.weight_of(logits[own].elements[channel]);
+        sums.total += weight;
+        sums.weighted = fmaf(weight, widen(values[own].elements[channel]), sums.weighted);
+      }
+    }
+    if constexpr (kSlices > 1) {
+      join_slices(pooled);
+    }
+  }
+
+  static __forceinline__ void join_slices(Pooled (&pooled)[kChannels]) {
+    __shared__ Pooled by_slice[kSlices][kTileWidth];
+    __shared__ Pooled joined[kTileWidth];
+#pragma unroll
+    for (int channel = 0; channel < kChannels; ++channel) {
+      by_slice[slice()][channel * kWarpSize + team_lane()] = pooled[channel];
+    }
+    __syncthreads();
+    for (int column = threadIdx.x; column < kTileWidth; column += kSlices * kWarpSize) {
+      Pooled sums;
+#pragma unroll 4
+      for (int other = 0; other < kSlices; ++other) {
+        sums.largest = fmaxf(sums.largest, by_slice[other][column].largest);
+      }
+#pragma unroll 4
+      for (int other = 0; other < kSlices; ++other) {
+        const Pooled part = by_slice[other][column];
+        const float shrink = sums.weight_of(part.largest);
+        sums.total = fmaf(shrink, part.total, sums.total);
+        sums.weighted = fmaf(shrink, part.weighted, sums.weighted);
+      }
+      joined[column] = sums;
+    }
+    __syncthreads();
+#pragma unroll
+    for (int channel = 0; channel < kChannels; ++channel) {
+      pooled[channel] = joined[channel * kWarpSize + team_lane()];
+    }
+  }
+
+  /// Stores the gradients of kv and score, and adds the latter to `grad_ape`.
+  __forceinline__ void differentiate(Elements grad_out, Numbers (&grad_ape)[kPlaces]) const {
+    Pooled pooled[kChannels];
+    pool(pooled);
+    float means[kChannels];
+    float factors[kChannels];
+#pragma unroll
+    for (int channel = 0; channel < kChannels; ++channel) {
+      const float normalizer = __frcp_rn(pooled[channel].total);
+      means[channel] = pooled[channel].weighted * normalizer;
+      factors[channel] = widen(grad_out.elements[channel]) * normalizer;
+    }
+
+#pragma unroll
+    for (int own = 0; own < kPlaces; ++own) {
+      if (!has(own)) {
+        continue;
+      }
+      const Numbers logits = logits_at(own);
+      Numbers grad_values;
+      Numbers grad_logits;
+#pragma unroll
+      for (int channel = 0; channel < kChannels; ++channel) {
+        const float grad_value = pooled[channel].weight_of(logits.elements[channel]) * factors[channel];
+        grad_values.elements[channel] = grad_value;
+        grad_logits.elements[channel] = grad_value * (widen(values[own].elements[channel]) - means[channel]);
+        grad_ape[own].elements[channel] += grad_logits.elements[channel];
+      }
+      store(grad_values, call.grad_kv.data + offset(own));
+      store(grad_logits, call.grad_score.data + offset(own));
+    }
+  }
+
+  static __forceinline__ void store(const Numbers& numbers, Element* to) {
+    const float* x = numbers.elements;
+    *reinterpret_cast<uint2*>(to) = {pack_pair<Element>(x[0], x[1]), pack_pair<Element>(x[2], x[3])};
+  }
+};
+
+/// A crew takes one tile of one row.
+template <class Call>
+__forceinline__ void compress_in_slices(const Call& call) {
+  using Slice = WindowSlice<Call>;
+  const Int64 row = Slice::crew() / Slice::kTilesInRow;
+  wait_for_previous_kernel();
+  if (row >= call.out.sizes[0]) {
+    return;
+  }
+  Pooled pooled[Slice::kChannels];
+  Slice(call, Window<Call>::of(call, row)).pool(pooled);
+  if (Slice::slice() == 0) {
+    typename Slice::Numbers means;
+#pragma unroll
+    for (int channel = 0; channel < Slice::kChannels; ++channel) {
+      means.elements[channel] = pooled[channel].weighted * __frcp_rn(pooled[channel].total);
+    }
+    Slice::store(means, call.out.address(row, Slice::first_channel()));
+  }
+}
+
+/// A crew takes one tile of all the rows of a part.
+template <class Call>
+__forceinline__ void compress_backward_in_slices(const Call& call) {
+  using Slice = WindowSlice<Call>;
+  wait_for_previous_kernel();
+
+  const Int64 part = Slice::crew() / Slice::kTilesInRow;
+  if (part < call.grad_ape_parts.sizes[0]) {
+    const RowRange rows = rows_of_part(call, part);
+    typename Slice::Numbers grad_ape[Slice::kPlaces] = {};
+    auto window = Window<Call>::of(call, rows.first);
+#pragma unroll 1
+    for (Int64 row = rows.first; row < rows.end && !window.is_padding; ++row) {
+      const Slice slice(call, window);
+      const auto grad_out = Slice::Elements::load(call.grad_out.address(row, Slice::first_channel()));
+      window = Window<Call>::of(call, row + 1);
+      if (row + 1 < rows.end) {
+        Slice::prefetch(call, window);
+      }
+      slice.differentiate(grad_out, grad_ape);
+    }
+#pragma unroll
+    for (int own = 0; own < Slice::kPlaces; ++own) {
+      if (Slice::is_in_window(own)) {
+        grad_ape[own].store(call.grad_ape_parts.address(part) + Window<Call>::bias_offset(Slice::place(own)) +
+                            Slice::first_channel());
+      }
+    }
+  }
+
+  const Int64 warps = Int64{gridDim.x} * blockDim.x / kWarpSize;
+  for (Int64 span = (Int64{blockIdx.x} * blockDim.x + threadIdx.x) / kWarpSize;
+       span * Call::kSpanTokens < call.kv.sizes[0]; span += warps) {
+    clear_unused_gradients(call, span);
+  }
+}
