@@ -5,6 +5,7 @@
 #include "import/aten/formulas.h"
 #include "import/aten/indexing.h"
 #include "import/aten/reductions.h"
+#include "import/fused/top_k.h"
 
 namespace castiron::aten {
 namespace {
@@ -45,6 +46,24 @@ std::vector<Value> sort_self(const Call& call, int64_t default_axis = -1) {
   return reshaped({sorted.values(), sorted.order}, self.shape());
 }
 
+/// Whether selecting the greatest, and sorting only those, beats sorting the row.
+bool is_worth_selecting(const Value& x, int axis, const Expr& count) {
+  constexpr int64_t kLongestSortedRow = 512;
+  const Expr& length = x.size(axis);
+  return is_float(x.dtype()) && !provably_less_equal(length, max(kLongestSortedRow, count * 2)) &&
+         provably_less_equal(length, std::numeric_limits<int32_t>::max());
+}
+
+Value positions_of_greatest(const Value& x, int axis, const Expr& count) {
+  const int last = x.rank() - 1;
+  const Value rows = ir::transpose(x, axis, last);
+  const Shape leading = splice(rows.shape(), last, 1, {});
+  const TopK best = top_k(ir::reshape(rows, {element_count(leading), x.size(axis)}), count);
+  const Value positions = gather_along(best.indices, 1, ir::argsort(best.values, 1, /*descending=*/true));
+  return ir::transpose(ir::reshape(ir::cast(positions, DType::Int64), splice(leading, last, 0, {count})),
+                       axis, last);
+}
+
 std::vector<Value> topk(const Call& call) {
   const Value self = call.value("self");
   const Value x = at_least_1d(self);
@@ -58,6 +77,8 @@ std::vector<Value> topk(const Call& call) {
   if (count == 1 && largest) {
     const Value row = ir::stored(x);
     positions = first_position_of(ir::reduce(ReduceOp::Maximum, row, {axis}), row, {axis});
+  } else if (largest && is_worth_selecting(x, axis, count)) {
+    positions = positions_of_greatest(x, axis, count);
   } else {
     positions = ir::slice(ir::argsort(x, axis, largest), axis, 0, count);
   }
