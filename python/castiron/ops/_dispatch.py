@@ -147,7 +147,7 @@ class _EagerKernel:
             dict(zip(self._names, types, strict=True)),
             [] if results is None else pytree.tree_leaves(results),
         )
-        program = _native.compile(graph, resolve_target(device, device).name, _is_portable, False)
+        program = _native.compile(graph, resolve_target(device, device).name, _is_portable, False, False)
         inputs = [
             position
             for position, each in enumerate(types)

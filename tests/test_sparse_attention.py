@@ -1,0 +1,96 @@
+"""castiron.ops.sparse_attention and indexer_target."""
+
+import pytest
+import torch
+
+import castiron
+import sparse_references as plain
+from castiron import ops
+from operator_support import call, judge, randn
+
+
+def attend(q, kv, topk_idxs, attn_sink=None, topk_length=None):
+    options = {"attn_sink": attn_sink, "topk_length": topk_length}
+    return ops.sparse_attention(q, kv, topk_idxs, **options, return_lse=True, return_max_logits=True)
+
+
+def operands(queries=23, keys=90, heads=8, width=512, slots=70, dtype=torch.bfloat16):
+    """With indices that repeat or are out of range, lengths to clamp, and rows that are empty either way."""
+    indices = torch.randint(-8, keys + 8, (queries, slots), dtype=torch.int32)
+    indices[1] = -1
+    indices[2, 1:] = 2**31 - 1
+    indices[3] = 5
+    indices[4, : slots - 3] = -(2**31)
+    lengths = torch.randint(slots // 2, slots + 20, (queries,), dtype=torch.int32)
+    lengths[4:7] = torch.tensor([slots, 0, -3])
+    q, kv = randn(queries, heads, width, dtype=dtype), randn(keys, width, dtype=dtype)
+    return q, kv, indices, randn(heads, dtype=torch.float32, scale=3), lengths
+
+
+def test_sinks_lengths_and_invalid_indices(target):
+    out, lse, max_logits, grad_q, *_ = judge(target, attend, plain.sparse_attention, *operands())
+    for row in (1, 5, 6):
+        assert not out[row].any()
+        assert not grad_q[row].any()
+        assert lse[row].isposinf().all()
+        assert max_logits[row].isneginf().all()
+
+
+def test_keys_wider_than_values(target):
+    judge(target, attend, plain.sparse_attention, *operands(width=576, dtype=torch.float16)[:3])
+
+
+@pytest.mark.parametrize(
+    ("heads", "width", "slots"), [(64, 512, 640), (128, 576, 200), (128, 512, 1152), (20, 96, 33)]
+)
+def test_model_shapes_on_a_gpu(gpu_target, heads, width, slots):
+    judge(gpu_target, attend, plain.sparse_attention, *operands(301, 700, heads, width, slots))
+
+
+def test_what_is_left_out_may_be_nan(target):
+    q, kv, indices, sinks, lengths = operands()
+    indices[indices == 0] = 1
+    indices[5] = 0  # beyond its length
+    with torch.no_grad():
+        kv[0] = torch.nan
+    *_, grad_kv, grad_sinks = judge(target, attend, plain.sparse_attention, q, kv, indices, sinks, lengths)
+    assert not grad_kv[0].any()
+    assert grad_sinks.isfinite().all()
+
+
+def test_large_scores_and_sinks(target):
+    q, kv, indices, sinks, lengths = operands()
+    with torch.no_grad():
+        q *= 8
+        sinks[:3] = torch.tensor([-torch.inf, -1e4, 30])
+    judge(target, attend, plain.sparse_attention, q, kv, indices, sinks, lengths)
+
+
+def test_indexer_lse_and_target(target):
+    def both(q, kv, indices, lengths):
+        _, lse, of_first = ops.sparse_attention(
+            q, kv, indices, topk_length=lengths, return_lse=True, indexer_topk=40
+        )
+        return of_first, ops.indexer_target(q, kv, indices, lse, topk_length=lengths)
+
+    def plain_both(q, kv, indices, lengths):
+        of_first = plain.sparse_attention(q, kv, indices[:, :40], None, lengths)[1]
+        return of_first, plain.indexer_target(q, kv, indices, lengths)
+
+    q, kv, indices, _, lengths = operands()
+    judge(target, both, plain_both, q.detach(), kv.detach(), indices, lengths)
+
+
+def test_no_keys_at_all(target):
+    q, kv, indices, *_ = operands()
+    out, lse, _ = call(target, attend, q, kv[:0], indices)
+    assert not out.any()
+    assert lse.isposinf().all()
+
+
+def test_refusals():
+    q, kv, indices, *_ = operands()
+    with pytest.raises(castiron.Error, match="'topk_idxs' must have dtype"):
+        ops.sparse_attention(q, kv, indices.float())
+    with pytest.raises(castiron.Error, match="'value_dim' must be 1 to 512"):
+        ops.sparse_attention(q, kv, indices, value_dim=576)
