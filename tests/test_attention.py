@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.export import Dim
 
-from support import assert_same_bits, check, on_device, runnable
+from support import assert_same_bits, check, kinds, on_device, runnable
 
 
 def qkv(batch, heads, queries, keys, width, dtype=torch.float16, *, key_heads=None, value_width=None):
@@ -19,8 +19,8 @@ def attend(q, k, v, mask=None):
 
 
 def steps_until_attention(compiled):
-    kinds = [step.kind for step in compiled.report().plans[0].steps]
-    return kinds[: kinds.index("attention")]
+    steps = kinds(compiled)
+    return steps[: steps.index("attention")]
 
 
 def attend_causally(q, k, v):
@@ -50,13 +50,22 @@ def test_head_widths_when_prefilling_and_decoding(gpu_target, width, value_width
     check(gpu_target, both, qkv(5, 12, 300, 530, width, torch.bfloat16, key_heads=4, value_width=value_width))
 
 
+@pytest.mark.parametrize("width", [24, 64, 128])
+def test_float32_is_fused_and_keeps_its_digits(gpu_target, width):
+    def forms(q, k, v, bias):
+        return attend(q, k, v, bias), attend(q[:, :, :1], k, v), attend_causally(q, k[:, :2], v[:, :2])
+
+    arguments = (*qkv(4, 8, 150, 1100, width, torch.float32), torch.randn(150, 1100))
+    assert kinds(check(gpu_target, forms, arguments)).count("attention") == 3
+
+
 @pytest.mark.parametrize(("batch", "tokens"), [(32, 197), (24, 384), (8, 128)])
 def test_heads_are_read_in_place_from_a_joined_projection(gpu_target, batch, tokens):
     def self_attention(joined):
         return attend(*joined.permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(2)
 
     compiled = check(gpu_target, self_attention, torch.randn(batch, tokens, 3, 12, 64).half())
-    assert [step.kind for step in compiled.report().plans[0].steps] == ["attention"]
+    assert kinds(compiled) == ["attention"]
 
 
 def test_broadcast_operands(gpu_target):

@@ -15,7 +15,7 @@ namespace {
 
 using Bias = AttentionProblem::Bias;
 
-constexpr int kWidestHead = 256;
+constexpr int kWidestHeadBytes = 512;
 constexpr int kPanelColumns = 64;
 constexpr int kWarpRows = 16;
 
@@ -153,6 +153,7 @@ class AttentionWriter {
             .is_static = is_static(attention_.shape()) && is_static(k.shape()),
             .key_width = static_cast<int>(k.size(3).offset()),
             .value_width = static_cast<int>(attention_.size(3).offset()),
+            .element_bytes = size_of(attention_.dtype()),
             .bias = kind_of_bias(bias_),
             .is_uneven =
                 options().causal || (has_ranges() && ir::varies_along(attention_.input(kRangesInput), 2))};
@@ -262,12 +263,12 @@ class AttentionWriter {
 }  // namespace
 
 bool can_fuse_attention(const ir::Value& attention) {
-  const auto is_supported = [](const Expr& width) {
+  const auto is_supported = [&](const Expr& width) {
     return width.constant() && provably_divisible(width, 8) && provably_less(0, width) &&
-           provably_less_equal(width, kWidestHead);
+           provably_less_equal(width * size_of(attention.dtype()), kWidestHeadBytes);
   };
-  return is_half(attention.dtype()) && is_supported(attention.input(0).size(3)) &&
-         is_supported(attention.size(3));
+  return (is_half(attention.dtype()) || attention.dtype() == DType::Float32) &&
+         is_supported(attention.input(0).size(3)) && is_supported(attention.size(3));
 }
 
 GeneratedStep generate_attention(const Group& group, const Schedule& schedule, bool tuned) {

@@ -12,7 +12,6 @@ namespace {
 constexpr int kWarpThreads = 32;
 constexpr int kWarpRows = 16;
 constexpr int kWarpgroupWarps = 4;
-constexpr int kElementBytes = 2;
 constexpr int kMostPortableSharedBytes = 99 * 1024;
 
 // On sm_90, which keeps 1 KiB for each block.
@@ -29,8 +28,9 @@ int panels_for(int width) {
   return static_cast<int>(divide_up(width, kPanelColumns));
 }
 
+// In halves, of which a float32 takes the room of two.
 int widest(const AttentionProblem& problem) {
-  return std::max(problem.key_width, problem.value_width);
+  return std::max(problem.key_width, problem.value_width) * problem.element_bytes / 2;
 }
 
 int64_t rows_of_key_head(const AttentionProblem& problem) {
@@ -147,7 +147,7 @@ double estimate_nanoseconds(const AttentionProblem& problem, const WarpgroupTili
 // Sections of equal size, each with keys and values that stay in L2.
 int choose_section_heads(const AttentionProblem& problem) {
   constexpr int64_t kBytesKeptInL2 = 32 << 20;
-  const int64_t head_bytes = problem.keys * (problem.key_width + problem.value_width) * kElementBytes;
+  const int64_t head_bytes = problem.keys * (problem.key_width + problem.value_width) * problem.element_bytes;
   const int64_t most =
       std::max<int64_t>(kBytesKeptInL2 / head_bytes, 1) * (problem.heads / problem.key_heads);
   const int64_t heads = problem.batch * problem.heads;
@@ -207,10 +207,10 @@ int WarpTiling::threads() const {
 
 // The size of AttentionMemory, which the kernel checks.
 int WarpTiling::shared_bytes(const AttentionProblem& problem) const {
-  const int key_row = padded_width(problem.key_width) + 8;
-  const int value_row = padded_width(problem.value_width) + 8;
-  const int operands = (rows() * key_row + stages * keys() * (key_row + value_row)) * kElementBytes;
-  const int partial = value_row * static_cast<int>(sizeof(float));
+  const int key_row = padded_width(problem.key_width) * problem.element_bytes + 16;
+  const int value_row = padded_width(problem.value_width) * problem.element_bytes + 16;
+  const int operands = rows() * key_row + stages * keys() * (key_row + value_row);
+  const int partial = (padded_width(problem.value_width) + 8) * static_cast<int>(sizeof(float));
   const int inbox = (splits > 1 ? rows() * partial : 0) + 16;
   return std::max(operands, key_warps * rows() * partial) + inbox;
 }
@@ -248,7 +248,7 @@ AttentionTiling choose_tiling(const AttentionProblem& problem, bool tuned) {
   constexpr int kMostKeysForFewWarpgroups = 512;
   const WarpTiling by_keys = share_out_keys(problem, tuned);
   const bool has_few_tiles = tile_count(problem, by_keys) <= kMultiprocessors;
-  if (tuned && problem.queries >= kFewestQueriesForWarpgroups &&
+  if (tuned && problem.element_bytes == 2 && problem.queries >= kFewestQueriesForWarpgroups &&
       (!has_few_tiles || problem.keys <= kMostKeysForFewWarpgroups)) {
     return choose_warpgroups(problem);
   }

@@ -20,6 +20,7 @@ struct AttentionProblem {
   bool is_static = false;
   int key_width = 0;
   int value_width = 0;
+  int element_bytes = 2;
   Bias bias = Bias::None;
   bool is_uneven = false;  ///< Queries differ in how many keys they see.
 };

@@ -1,5 +1,5 @@
-// Fused attention with warp matrix instructions: for decoding, for short sequences, and for GPUs without
-// wgmma.
+// Fused attention with warp matrix instructions: for decoding, for short sequences, for float32, and for GPUs
+// without wgmma.
 //
 // A row is one query of one head. The heads that share keys take neighbouring rows, so that the keys are read
 // once. A warp takes 16 rows. A block's warps may take different rows, which is best for long sequences, or
@@ -14,6 +14,7 @@
 #pragma once
 
 #include "cuda/kernels/ampere.cuh"
+#include "cuda/kernels/attention_float32.cuh"
 #include "cuda/kernels/attention_partials.cuh"
 
 /// A tensor [batch, tokens, heads, width] with contiguous, aligned rows.
@@ -32,24 +33,26 @@ struct HeadsView {
 /// Rows in shared memory. The 16 bytes after each keep ldmatrix free of bank conflicts.
 template <class T, int kRows, int kWidth>
 struct PaddedTile {
-  static constexpr int kSteps = (kWidth + 15) / 16;
+  static constexpr int kColumns = (kWidth + 15) / 16 * 16;
+  static constexpr int kUnit = 16 / sizeof(T);  // Elements in one copy, and in a row of one fragment.
 
-  alignas(16) T rows[kRows][kSteps * 16 + 8];
+  alignas(16) T rows[kRows][kColumns + kUnit];
 
   /// Starts loading `count` rows. Beyond them and kWidth the tile is zero, and nothing is read.
   /// `address_of(row, offset)` gives the start of row `row + offset`, where the offset is a constant.
   template <int kThreads, class AddressOf>
   __forceinline__ void load(int count, const AddressOf& address_of) {
-    constexpr int kRowThreads = kSteps <= 2 ? 4 : kSteps <= 4 ? 8 : kSteps <= 8 ? 16 : 32;
+    constexpr int kUnits = kColumns / kUnit;
+    constexpr int kRowThreads = kUnits <= 4 ? 4 : kUnits <= 8 ? 8 : kUnits <= 16 ? 16 : 32;
     constexpr int kRowsAtOnce = kThreads / kRowThreads;
-    const int column = threadIdx.x % kRowThreads * 8;
+    const int column = threadIdx.x % kRowThreads * kUnit;
     int first_row = threadIdx.x / kRowThreads;
     hide_from_compiler(first_row);  // Or every round's address is kept in registers between steps.
 #pragma unroll
     for (int offset = 0; offset < kRows; offset += kRowsAtOnce) {
       const int row = first_row + offset;
-      if ((kRows % kRowsAtOnce == 0 || row < kRows) && column < kSteps * 16) {
-        copy_16_bytes(&rows[first_row][column] + offset * (kSteps * 16 + 8),
+      if ((kRows % kRowsAtOnce == 0 || row < kRows) && column < kColumns) {
+        copy_16_bytes(&rows[first_row][column] + offset * (kColumns + kUnit),
                       address_of(first_row, offset) + column, offset < count - first_row && column < kWidth);
       }
     }
@@ -124,13 +127,14 @@ template <class T, int kCount, class QueryTile, class KeyTile>
 __forceinline__ void score(float (&scores)[kCount], const QueryTile& q, int first_row, const KeyTile& k,
                            int first_key) {
   const int lane = threadIdx.x % kWarpSize;
+  constexpr int kUnit = KeyTile::kUnit;
 #pragma unroll
-  for (int step = 0; step < KeyTile::kSteps; ++step) {
-    const Fragments a = load_fragments<false>(&q.rows[first_row + lane % 16][step * 16 + lane / 16 * 8]);
+  for (int column = 0; column < KeyTile::kColumns; column += 2 * kUnit) {
+    const Fragments a = load_fragments<false>(&q.rows[first_row + lane % 16][column + lane / 16 * kUnit]);
 #pragma unroll
     for (int i = 0; i < kCount; i += 8) {
       const int key = first_key + i * 2 + lane / 16 * 8 + lane % 8;
-      const Fragments b = load_fragments<false>(&k.rows[key][step * 16 + lane / 8 % 2 * 8]);
+      const Fragments b = load_fragments<false>(&k.rows[key][column + lane / 8 % 2 * kUnit]);
       multiply_add<T>(scores + i, a, b.registers);
       multiply_add<T>(scores + i + 4, a, b.registers + 2);
     }
@@ -147,7 +151,7 @@ __forceinline__ void mix(float* mixed, const float (&weights)[kCount], const Val
     const Fragments a{{pack_pair<T>(w[0], w[1]), pack_pair<T>(w[2], w[3]), pack_pair<T>(w[4], w[5]),
                        pack_pair<T>(w[6], w[7])}};
 #pragma unroll
-    for (int step = 0; step < ValueTile::kSteps; ++step) {
+    for (int step = 0; step < ValueTile::kColumns / 16; ++step) {
       const Fragments b =
           load_fragments<true>(&v.rows[first_key + i * 2 + lane % 16][step * 16 + lane / 16 * 8]);
       multiply_add<T>(mixed + step * 8, a, b.registers);
@@ -268,7 +272,7 @@ __forceinline__ void attention(HeadsView<const T> q, HeadsView<const T> k, Heads
   }
 
   OnlineSoftmax softmax;
-  float mixed[Memory::ValueTile::kSteps * 8] = {};
+  float mixed[Memory::ValueTile::kColumns / 2] = {};
 #pragma unroll 1
   for (int stage = 0; first_key < keys.seen.end;
        first_key += kKeyStride, stage = (stage + 1) % Config::kStages) {
@@ -295,7 +299,11 @@ __forceinline__ void attention(HeadsView<const T> q, HeadsView<const T> k, Heads
     }
     softmax.weigh(scores, scale);
     softmax.rescale(mixed);
-    mix<T>(mixed, scores, operands.v[stage], warp_key);
+    if constexpr (kSame<T, float>) {
+      mix_floats(mixed, scores, operands.v[stage], warp_key);
+    } else {
+      mix<T>(mixed, scores, operands.v[stage], warp_key);
+    }
     if constexpr (Config::kStages == 1) {
       break;
     }

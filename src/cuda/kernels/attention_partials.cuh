@@ -29,7 +29,13 @@ struct PartialChunk {
     Vector<T, kColumns> result;
 #pragma unroll
     for (int i = 0; i < kColumns; i += 2) {
-      reinterpret_cast<UInt32*>(result.words)[i / 2] = pack_pair<T>(mixed[i] * factor, mixed[i + 1] * factor);
+      if constexpr (kSame<T, float>) {
+        result.elements[i] = mixed[i] * factor;
+        result.elements[i + 1] = mixed[i + 1] * factor;
+      } else {
+        reinterpret_cast<UInt32*>(result.words)[i / 2] =
+            pack_pair<T>(mixed[i] * factor, mixed[i + 1] * factor);
+      }
     }
     result.store(to);
   }
