@@ -26,9 +26,16 @@ def example():
     return torch.randn(2100, 332), torch.randn(5, 72, 41, 39).contiguous(memory_format=torch.channels_last)
 
 
-def allow_tf32(monkeypatch, matmuls, convolutions):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", matmuls)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", convolutions)
+def allow_tf32(matmuls, convolutions):
+    torch.backends.cuda.matmul.allow_tf32 = matmuls
+    torch.backends.cudnn.allow_tf32 = convolutions
+
+
+@pytest.fixture(autouse=True)
+def _restore_flags():
+    before = torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+    yield
+    allow_tf32(*before)
 
 
 def which_are_rounded(target):
@@ -41,21 +48,21 @@ def which_are_rounded(target):
 
 
 @pytest.mark.parametrize(("matmuls", "convolutions"), [(True, False), (False, True)])
-def test_each_flag_reaches_its_own_products(gpu_target, monkeypatch, matmuls, convolutions):
-    allow_tf32(monkeypatch, matmuls, convolutions)
+def test_each_flag_reaches_its_own_products(gpu_target, matmuls, convolutions):
+    allow_tf32(matmuls, convolutions)
     assert which_are_rounded(gpu_target) == [matmuls, convolutions, convolutions, False]
 
 
 @pytest.mark.parametrize("tiling", ["1x64x48-half", "2x128x128-turns-cluster"])
 def test_the_override_reaches_our_own_kernel(hopper, monkeypatch, tiling):
-    allow_tf32(monkeypatch, matmuls=True, convolutions=True)
+    allow_tf32(matmuls=True, convolutions=True)
     monkeypatch.setenv("CASTIRON_MATMUL", tiling)
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
     assert not any(which_are_rounded(hopper))
 
 
-def test_tf32_products_are_as_accurate_as_eagers_and_take_epilogues(hopper, monkeypatch):
-    allow_tf32(monkeypatch, matmuls=True, convolutions=True)
+def test_tf32_products_are_as_accurate_as_eagers_and_take_epilogues(hopper):
+    allow_tf32(matmuls=True, convolutions=True)
     model = nn.Sequential(
         nn.Conv2d(3, 64, 7, stride=2, padding=3),
         nn.ReLU(),
