@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
@@ -133,6 +134,8 @@ def table_line(cells: list[str]) -> str:
 
 def main() -> None:
     arguments = parse_arguments()
+    # So that the time to a first result includes building every kernel.
+    os.environ["CASTIRON_DISABLE"] = os.environ.get("CASTIRON_DISABLE", "") + ",cache"
     setting = {"hardware": hardware(arguments.device)}
     if not arguments.json:
         print(f"{setting['hardware']}\n")
