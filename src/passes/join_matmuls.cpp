@@ -12,6 +12,11 @@ namespace {
 
 using ir::Value;
 
+bool is_cast(const Value& value) {
+  const auto* op = value.as<ir::Elementwise>();
+  return op != nullptr && (op->op == ir::ScalarOp::Cast || op->op == ir::ScalarOp::Convert);
+}
+
 // A whole weight that nothing else reads: joining moves it, where otherwise it would be held twice.
 bool is_private_weight(const Value& operand, const ir::Users& users) {
   if (users.at(operand.node()).size() != 1) {
@@ -20,7 +25,7 @@ bool is_private_weight(const Value& operand, const ir::Users& users) {
   if (const auto* source = operand.as<ir::Source>()) {
     return source->buffer.space == Space::Weight;
   }
-  return (operand.as<ir::Reindex>() != nullptr || ir::is_widening(operand)) &&
+  return (operand.as<ir::Reindex>() != nullptr || is_cast(operand)) &&
          element_count(operand.shape()) == element_count(operand.input(0).shape()) &&
          is_private_weight(operand.input(0), users);
 }
