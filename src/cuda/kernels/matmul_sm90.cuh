@@ -87,6 +87,7 @@ __forceinline__ void multiply_tiles(TileSums<Config>& sums, QueueA& a, QueueB& b
   }
   all_issued();
   wait_for_wgmma<0>();
+  keep_order();  // Or ptxas lifts predicated conversions above the wait, and then runs each wgmma alone.
 #pragma unroll
   for (auto& slab : sums) {
     hold_registers(slab);
