@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "cuda/compiler/cuda_generator.h"
 #include "cuda/compiler/kernel_text.h"
 
 namespace castiron::cuda {
@@ -14,6 +15,9 @@ constexpr int kProducerThreads = 64;
 
 constexpr int kStageBarrierBytes = 16;
 constexpr int kWholeSharedBytes = 227 * 1024;
+// With one tile for each block, the deepest queues gain less than the next kernel does by starting beside
+// them.
+constexpr int kBriefSharedBytes = 187 * 1024;
 
 constexpr int kMostStages = 32;  // A warp initialises a queue's barriers, one stage a lane.
 constexpr int kFewestStages = 4;
@@ -37,8 +41,7 @@ int whole_eights(int registers) {
   return registers / 8 * 8;
 }
 
-bool fit_stages(MatmulTiling& tiling, const MatmulProblem& problem) {
-  const int room = tiling.shares_multiprocessor ? kHalfSharedBytes : kWholeSharedBytes;
+bool fit_stages(MatmulTiling& tiling, const MatmulProblem& problem, int room) {
   const int a_bytes = stage_bytes(tiling.rows());
   const int b_bytes = stage_bytes(tiling.columns);
   const int depth = tile_depth(problem.element_bytes);
@@ -57,6 +60,15 @@ bool fit_stages(MatmulTiling& tiling, const MatmulProblem& problem) {
     tiling.a_stages = std::min((room - tiling.b_stages * b_bytes) / a_bytes, kMostStages);
   }
   return tiling.a_stages >= std::min(steps, kFewestStages);
+}
+
+bool fit_stages(MatmulTiling& tiling, const MatmulProblem& problem) {
+  if (tiling.shares_multiprocessor) {
+    return fit_stages(tiling, problem, kHalfSharedBytes);
+  }
+  const bool is_brief = tiling.tiles(problem) <= kMultiprocessors;
+  return (is_brief && fit_stages(tiling, problem, kBriefSharedBytes)) ||
+         fit_stages(tiling, problem, kWholeSharedBytes);
 }
 
 // Gives the epilogue's loads whatever registers the sums leave.
