@@ -7,6 +7,7 @@
 #include "cuda/compiler/cuda_generator.h"
 #include "cuda/compiler/kernel_text.h"
 #include "cuda/compiler/matmul_epilogue.h"
+#include "cuda/compiler/matmul_neighbours.h"
 
 namespace castiron::cuda {
 namespace {
@@ -65,14 +66,16 @@ GeneratedStep generate_few_rows(const Group& group, const Schedule& schedule) {
                   fmt::arg("b_is_weight", view_b.buffer.space == Space::Weight));
   const std::string a = add_operand(frame, printer, "a", view_a);
   const std::string b = add_operand(frame, printer, "b", view_b);
+  const std::string next_weight = add_next_long_weight(frame, group, schedule);
   frame.statements = print_epilogue(printer, 1);
-  frame.statements +=
-      fmt::format("matmul_few_rows<Config>({}, {}, {}, epilogue);\n", a, b, print_sizes(group, printer));
+  frame.statements += fmt::format("matmul_few_rows<Config>({}, {}, {}, {}, epilogue);\n", a, b,
+                                  print_sizes(group, printer), next_weight);
 
-  frame.blocks = min(shape.batch * ceil_div(shape.m, rows) * ceil_div(shape.n, kRowsOfB / shape.parts),
-                     kMultiprocessors);
-  frame.threads = kThreads;
+  // One block on each multiprocessor does not saturate DRAM, and nor do a few that have a last tile left.
   frame.blocks_at_once = 2;
+  const Expr tiles = shape.batch * ceil_div(shape.m, rows) * ceil_div(shape.n, kRowsOfB / shape.parts);
+  frame.blocks = ceil_div(tiles, max(ceil_div(tiles, frame.blocks_at_once * kMultiprocessors), 1));
+  frame.threads = kThreads;
   frame.shared_bytes = stages * step_bytes;
   return assemble(frame, printer);
 }

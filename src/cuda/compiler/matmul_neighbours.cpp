@@ -21,23 +21,53 @@ size_t position_of(const Group& group, const Schedule& schedule) {
   return &group - schedule.groups.data();
 }
 
+const ir::Value& stored_b(const Group& product) {
+  return ir::base_of(product.anchor.input(1));
+}
+
+// Zero unless the group is a product with a weight.
+int64_t weight_bytes(const Group& group, const Schedule& schedule) {
+  if (!is_product(group) || schedule.buffers.at(stored_b(group).node()).space != Space::Weight) {
+    return 0;
+  }
+  return element_count(stored_b(group).shape()).offset() * size_of(stored_b(group).dtype());
+}
+
+std::string add_prefetch(KernelFrame& frame, const Group& product, int64_t start, int64_t most_bytes,
+                         const Schedule& schedule) {
+  const int64_t bytes = enabled("prefetch-weights")
+                            ? std::clamp<int64_t>(weight_bytes(product, schedule) - start, 0, most_bytes)
+                            : 0;
+  frame.parameters += "const char* next_weight, Int64 next_start, Int64 next_bytes, ";
+  frame.arguments.emplace_back(schedule.buffers.at(stored_b(product).node()));
+  frame.arguments.emplace_back(Expr(start));
+  frame.arguments.emplace_back(Expr(bytes / kTensorAlignment * kTensorAlignment));
+  return "{next_weight + next_start, int(next_bytes)}";
+}
+
 }  // namespace
 
 std::string add_next_weight(KernelFrame& frame, const Group& group, const Schedule& schedule) {
   const auto later = std::span(schedule.groups).subspan(position_of(group, schedule) + 1);
   const auto next = std::ranges::find_if(later, is_product);
-  const ir::Value& operand = ir::base_of((next != later.end() ? *next : group).anchor.input(1));
-  const Buffer buffer = schedule.buffers.at(operand.node());
+  return next != later.end() ? add_prefetch(frame, *next, 0, kMostPrefetchedBytes, schedule)
+                             : add_prefetch(frame, group, 0, 0, schedule);
+}
 
-  int64_t bytes = 0;
-  if (next != later.end() && buffer.space == Space::Weight && enabled("prefetch-weights")) {
-    bytes =
-        std::min(element_count(operand.shape()).offset() * size_of(operand.dtype()), kMostPrefetchedBytes);
+std::string add_next_long_weight(KernelFrame& frame, const Group& group, const Schedule& schedule) {
+  // About what the kernel's queues hold, on all multiprocessors, before the previous kernel has ended.
+  constexpr int64_t kQueuedBytes = 14 << 20;
+  constexpr int64_t kShareBytes = 5 << 20;
+  constexpr int64_t kMostShares = 3;  // More would not stay in L2.
+  const auto is_long = [&](const Group& other) { return weight_bytes(other, schedule) > kQueuedBytes; };
+
+  const auto later = std::span(schedule.groups).subspan(position_of(group, schedule));
+  const auto next = std::ranges::find_if(later, is_long);
+  const auto shares = std::count_if(later.begin(), next, is_product);
+  if (next == later.end() || shares == 0 || shares > kMostShares) {
+    return add_prefetch(frame, group, 0, 0, schedule);
   }
-  frame.parameters += "const char* next_weight, Int64 next_bytes, ";
-  frame.arguments.emplace_back(buffer);
-  frame.arguments.emplace_back(Expr(bytes / kTensorAlignment * kTensorAlignment));
-  return "{next_weight, int(next_bytes)}";
+  return add_prefetch(frame, *next, kQueuedBytes + (shares - 1) * kShareBytes, kShareBytes, schedule);
 }
 
 bool runs_backwards(const Group& group, const Schedule& schedule) {

@@ -15,4 +15,8 @@ std::string add_next_weight(KernelFrame& frame, const Group& group, const Schedu
 /// L2.
 bool runs_backwards(const Group& group, const Schedule& schedule);
 
+/// Like add_next_weight, for a matmul of few rows. A short weight has arrived before its kernel may start,
+/// which leaves DRAM idle: so that kernel fetches a share of the next long one.
+std::string add_next_long_weight(KernelFrame& frame, const Group& group, const Schedule& schedule);
+
 }  // namespace castiron::cuda

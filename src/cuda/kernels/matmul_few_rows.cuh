@@ -15,6 +15,7 @@
 #include "cuda/kernels/ampere.cuh"
 #include "cuda/kernels/matmul_math.cuh"
 #include "cuda/kernels/matmul_operands.cuh"
+#include "cuda/kernels/matmul_prefetch.cuh"
 
 template <class Element>
 struct StridedMatrices {
@@ -71,9 +72,8 @@ class FewRows {
   explicit FewRows(const MatmulSizes& sizes) : sizes_(sizes) {}
 
   __forceinline__ void produce_a(QueueA queue, const Matrices& a) const {
-    produce<typename Config::A, Config::kRows, false>(queue, [&](const MatmulTile& tile, int row) {
-      return a.row(tile.batch, op::minimum(tile.row + row, sizes_.m - 1));
-    });
+    produce<typename Config::A, Config::kRows, false>(
+        queue, [&](const MatmulTile& tile, int row) { return a.row(tile.batch, tile.row + row); });
   }
 
   __forceinline__ void produce_b(QueueB queue, const Matrices& b) const {
@@ -132,21 +132,25 @@ class FewRows {
             natural_mod(natural_div(number, down()), across()) * kColumns};
   }
 
-  /// Run by one thread. Beyond an operand's end, `row_at` repeats its last row.
-  template <class Operand, int kRows, bool kIsReadOnce, class OperandQueue, class RowAt>
+  /// Run by one thread. Beyond its end, b repeats its last row, and a leaves stale ones whose sums are never
+  /// stored.
+  template <class Operand, int kRows, bool kIsB, class OperandQueue, class RowAt>
   __forceinline__ void produce(OperandQueue queue, const RowAt& row_at) const {
     if constexpr (!Operand::kIsWeight) {
       wait_for_previous_kernel();
     }
     for (int number = blockIdx.x; number < count(); number += gridDim.x) {
       const MatmulTile tile = at(number);
+      const int rows = kIsB ? kRows : op::minimum(kRows, sizes_.m - tile.row);
 #pragma unroll 1
       for (int k = 0; k < sizes_.k; k += kStepDepth, queue.advance()) {
         const int bytes = op::minimum(sizes_.k - k, kStepDepth) * 2;
-        queue.claim(kRows * bytes);
+        queue.claim(rows * bytes);
 #pragma unroll
         for (int row = 0; row < kRows; ++row) {
-          copy_bytes<kIsReadOnce>(queue.tile() + row * kPitch, row_at(tile, row) + k, bytes, queue.filled());
+          if (row < rows) {
+            copy_bytes<kIsB>(queue.tile() + row * kPitch, row_at(tile, row) + k, bytes, queue.filled());
+          }
         }
       }
     }
@@ -203,7 +207,7 @@ class FewRows {
 template <class Config, class Epilogue>
 __forceinline__ void matmul_few_rows(const typename FewRows<Config>::Matrices& matrices_a,
                                      const typename FewRows<Config>::Matrices& matrices_b, MatmulSizes sizes,
-                                     const Epilogue& epilogue) {
+                                     const NextWeight& next_weight, const Epilogue& epilogue) {
   using Kernel = FewRows<Config>;
   using QueueA = typename Kernel::QueueA;
   using QueueB = typename Kernel::QueueB;
@@ -227,6 +231,7 @@ __forceinline__ void matmul_few_rows(const typename FewRows<Config>::Matrices& m
   }
   if (warp == Kernel::kWarps && is_elected()) {
     kernel.produce_a(a, matrices_a);
+    next_weight.prefetch();
   }
   if (warp == Kernel::kWarps + 1 && is_elected()) {
     kernel.produce_b(b, matrices_b);
