@@ -1,9 +1,11 @@
 """The scan, sort and scatter kernels, at the lengths where their tilings change."""
 
+import pytest
 import torch
+import torch.nn.functional as F
 from torch.export import Dim
 
-from support import check, kinds
+from support import check, kinds, runnable
 
 LENGTHS = [100, 2, 1, 31, 33, 1024, 1025, 8192, 9001]
 ANY_LENGTH = {1: Dim("length", max=10000)}
@@ -53,3 +55,37 @@ def test_short_windows_and_short_norms(target):
 
     compiled = check(target, model, torch.randn(900, 7))
     assert kinds(compiled) == ["loop", "reduction", "loop"]
+
+
+@pytest.mark.parametrize("rows", [5, 2500])
+def test_norms_whose_threads_take_several_runs(hopper, rows):
+    def norms(narrow, wide, long, order):
+        total = narrow + wide[:, order]
+        return (
+            F.layer_norm(narrow, (768,)),
+            total,
+            total.softmax(-1),
+            F.rms_norm(long, (8192,)),
+            wide.amax(-1),
+        )
+
+    tensors = (torch.randn(rows, 768).half(), torch.randn(rows, 768), torch.randn(rows, 8192).bfloat16())
+    check(hopper, norms, (*tensors, torch.randperm(768)))
+
+
+@pytest.mark.parametrize("longest", [300, 10000], ids=["redirected", "sorted"])
+def test_the_last_of_the_rows_sent_to_one_place_stays(gpu_target, longest):
+    def replace(table, positions, rows):
+        return table.index_copy(0, positions, rows * 2 + 1)
+
+    def example(length):
+        return torch.zeros(50, 8), torch.randint(50, (length,)), torch.randn(length, 8)
+
+    length = {0: Dim("length", max=longest)}
+    compiled = runnable(gpu_target, replace, example(20), dynamic_shapes=(None, length, length))
+    assert ("sort" in kinds(compiled)) == (longest == 10000)
+    for table, positions, rows in map(example, [1, 20, 300]):
+        result = compiled(table.cuda(), positions.cuda(), rows.cuda())
+        for position, row in zip(positions, rows, strict=True):
+            table[position] = row * 2 + 1
+        assert torch.equal(result.cpu(), table)

@@ -1,3 +1,6 @@
+#include <limits>
+
+#include "base/switches.h"
 #include "ir/builder.h"
 #include "ir/index_analysis.h"
 #include "passes/passes.h"
@@ -5,6 +8,7 @@
 namespace castiron {
 namespace {
 
+using ir::ScalarOp;
 using ir::Value;
 
 // `x` with size 1 along each axis that it is known not to vary along.
@@ -23,11 +27,57 @@ Value reordered(const Value& x, int axis, const Value& order) {
   return ir::gather(x, x.shape(), index);
 }
 
+// Comparing all pairs of positions is quicker than sorting a short line.
+bool has_short_lines(const Value& positions, int axis) {
+  constexpr int64_t kMostPairs = int64_t{1} << 26;
+  return provably_less_equal(element_count(positions.shape()) * positions.size(axis), kMostPairs) &&
+         enabled("redirect-scatters");
+}
+
+// Whether a later element of the line has the same position.
+Value is_overwritten(const Value& positions, int axis) {
+  Shape pairs = positions.shape();
+  pairs.push_back(positions.size(axis));
+  const Shape at = coordinates_of(pairs);
+  const Shape own(at.begin(), at.end() - 1);
+  Shape other = own;
+  other[axis] = at.back();
+
+  const Value is_same = ir::elementwise(
+      ScalarOp::Equal, {ir::reindex(positions, pairs, own), ir::reindex(positions, pairs, other)});
+  const Value is_later =
+      ir::elementwise(ScalarOp::Less, {ir::iota(at[axis], pairs), ir::iota(at.back(), pairs)});
+  const Value overwrites = ir::elementwise(ScalarOp::And, {is_same, is_later});
+  return ir::reshape(ir::reduce(ir::ReduceOp::Maximum, overwrites, {positions.rank()}), positions.shape());
+}
+
+Value flipped(const Value& x, int axis) {
+  Shape index = coordinates_of(x.shape());
+  index[axis] = x.size(axis) - 1 - index[axis];
+  return ir::reindex(x, x.shape(), index);
+}
+
+// Sends each element that would be overwritten anyway to the position of the next one that would not. Then
+// those that meet are side by side, though no element has moved.
+Value redirected(const Value& positions, int axis) {
+  constexpr int64_t kPositionLimit = int64_t{1} << 48;
+  const auto integer = [](int64_t value) { return ir::constant(value, DType::Int64); };
+  const Value place = ir::iota(coordinates_of(positions.shape())[axis], positions.shape());
+  const Value keys = ir::where(is_overwritten(positions, axis), integer(std::numeric_limits<int64_t>::max()),
+                               place * integer(kPositionLimit) + positions);
+  const Value next_kept = flipped(ir::scan(ir::ReduceOp::Minimum, flipped(keys, axis), axis), axis);
+  return ir::elementwise(ScalarOp::And, {next_kept, integer(kPositionLimit - 1)});
+}
+
 Value sorted(const Value& node, ir::Scatter scatter) {
   scatter.repeats = ir::Scatter::Repeats::Adjacent;
   std::vector<Value> inputs = node->inputs;
-  if (ir::varies_along(inputs[2], scatter.axis)) {
-    const Value positions = without_broadcast(inputs[2]);
+  const Value positions = without_broadcast(inputs[2]);
+  const bool varies = ir::varies_along(inputs[2], scatter.axis);
+  if (varies && !scatter.combine && has_short_lines(positions, scatter.axis)) {
+    // The updates keep their order, so the kernel can compute them as it goes.
+    inputs[2] = ir::broadcast(redirected(positions, scatter.axis), inputs[2].shape());
+  } else if (varies) {
     const Value order = ir::argsort(positions, scatter.axis, /*descending=*/false);
     inputs[1] = reordered(inputs[1], scatter.axis, order);
     inputs[2] = ir::broadcast(reordered(positions, scatter.axis, order), inputs[2].shape());

@@ -30,6 +30,17 @@ std::optional<Expr> ChunkPrinter::vector_start(const Instruction& access) const 
   return provably_divisible(start, aligned_elements) ? std::optional(start) : std::nullopt;
 }
 
+bool ChunkPrinter::is_shared_by_lanes(const Instruction& instruction) const {
+  return !instruction.variables[kLane] && (runs_ == 1 || !instruction.variables[kRun]);
+}
+
+std::string ChunkPrinter::over_runs(const std::string& statements) const {
+  if (runs_ == 1) {
+    return statements;
+  }
+  return fmt::format("#pragma unroll\nfor (int step = 0; step < {}; ++step) {{\n{}}}\n", runs_, statements);
+}
+
 std::string ChunkPrinter::outside_lanes(int result, const std::function<bool(const Instruction&)>& allowed) {
   std::string text;
   for (const int id : printer_->needed_for(result, scope_)) {
@@ -40,14 +51,17 @@ std::string ChunkPrinter::outside_lanes(int result, const std::function<bool(con
         instruction.kind == Kind::Store || !allowed(instruction)) {
       continue;
     }
-    if (!instruction.variables[kLane]) {
+    if (is_shared_by_lanes(instruction)) {
       text += printer_->statement(id);
       scope_.insert(id);
     } else if (const std::optional<Expr> start = vector_start(instruction);
                start && instruction.kind == Kind::Load) {
-      text +=
-          fmt::format("const auto v{} = Vector<{}, {}>::load(b{} + ({}));\n", id,
-                      storage_type(instruction.dtype), lanes_, instruction.buffer, printer_->index(*start));
+      const std::string type = fmt::format("Vector<{}, {}>", storage_type(instruction.dtype), lanes_);
+      const std::string load =
+          fmt::format("{}::load(b{} + ({}))", type, instruction.buffer, printer_->index(*start));
+      text += runs_ == 1 ? fmt::format("const auto v{} = {};\n", id, load)
+                         : fmt::format("{} v{}[{}];\n", type, id, runs_) +
+                               over_runs(fmt::format("v{}[step] = {};\n", id, load));
       vectors_.insert(id);
     }
   }
@@ -59,10 +73,16 @@ std::string ChunkPrinter::outside_lanes(int result) {
 }
 
 std::string ChunkPrinter::over_lanes(int result, std::string_view use) const {
+  return over_runs(over_lanes_of_run(result, use));
+}
+
+std::string ChunkPrinter::over_lanes_of_run(int result, std::string_view use) const {
+  const std::string_view run = runs_ == 1 ? "" : "[step]";
   std::string text;
   for (const int id : printer_->needed_for(result, scope_)) {
-    text += vectors_.contains(id) ? printer_->definition(id, fmt::format("widen(v{}.elements[lane])", id))
-                                  : printer_->statement(id);
+    text += vectors_.contains(id)
+                ? printer_->definition(id, fmt::format("widen(v{}{}.elements[lane])", id, run))
+                : printer_->statement(id);
   }
   return fmt::format("#pragma unroll\nfor (int lane = 0; lane < {}; ++lane) {{\n{}{}}}\n", lanes_, text, use);
 }
@@ -72,18 +92,22 @@ std::string ChunkPrinter::store(std::string_view condition) const {
 }
 
 std::string ChunkPrinter::store(int id, std::string_view condition) const {
+  return over_runs(store_run(id, condition));
+}
+
+std::string ChunkPrinter::store_run(int id, std::string_view condition) const {
   const Instruction& store = printer_->at(id);
   const int value = store.operands[0];
   const std::optional<Expr> start = vector_start(store);
   if (store.operands.size() > 1 && (!start || !scope_.contains(store.operands[1]))) {
-    return over_lanes(id, "");  // A scatter, whose loop covers nothing but its own elements.
+    return over_lanes_of_run(id, "");  // A scatter, whose loop covers nothing but its own elements.
   }
   if (!start) {
-    return over_lanes(value, fmt::format("if ({}) {{\n{}}}\n", condition, printer_->statement(id)));
+    return over_lanes_of_run(value, fmt::format("if ({}) {{\n{}}}\n", condition, printer_->statement(id)));
   }
   const std::string_view type = storage_type(store.dtype);
   return fmt::format("Vector<{}, {}> v{};\n", type, lanes_, id) +
-         over_lanes(value, fmt::format("v{}.elements[lane] = narrow<{}>(t{});\n", id, type, value)) +
+         over_lanes_of_run(value, fmt::format("v{}.elements[lane] = narrow<{}>(t{});\n", id, type, value)) +
          fmt::format("if ({}) {{\nv{}.store(b{} + ({}));\n}}\n", condition, id, store.buffer,
                      printer_->index(*start));
 }

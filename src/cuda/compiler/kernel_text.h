@@ -12,6 +12,8 @@ namespace castiron::cuda {
 // A thread takes a chunk of neighbouring elements, its lanes, so that it can load and store them as vectors.
 constexpr int kChunk = 2;
 constexpr int kLane = 3;
+// In a reduction, a chunk may be several such runs, far enough apart for a warp's loads of each to adjoin.
+constexpr int kRun = 1;
 
 /// The most lanes, up to `most`, into which `columns` always divides.
 int lanes_for(const Expr& columns, int most);
@@ -23,7 +25,8 @@ Expr lane_column(const Expr& columns, int lanes);
 /// A copy continues in a nested block.
 class ChunkPrinter {
  public:
-  ChunkPrinter(BodyPrinter& printer, int lanes) : printer_(&printer), lanes_(lanes) {}
+  ChunkPrinter(BodyPrinter& printer, int lanes, int runs = 1)
+      : printer_(&printer), lanes_(lanes), runs_(runs) {}
 
   /// Of what `result` needs, all that can be done here and now and that `allowed` accepts.
   std::string outside_lanes(int result, const std::function<bool(const Instruction&)>& allowed);
@@ -43,9 +46,14 @@ class ChunkPrinter {
  private:
   /// The position of the first lane, if an access is contiguous and aligned.
   std::optional<Expr> vector_start(const Instruction& access) const;
+  bool is_shared_by_lanes(const Instruction& instruction) const;
+  std::string over_runs(const std::string& statements) const;
+  std::string over_lanes_of_run(int result, std::string_view use) const;
+  std::string store_run(int id, std::string_view condition) const;
 
   BodyPrinter* printer_;
   int lanes_;
+  int runs_;
   BodyPrinter::Scope scope_;
   std::set<int> vectors_;  ///< Loads that are in scope as vectors.
 };

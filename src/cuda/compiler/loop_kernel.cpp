@@ -18,40 +18,79 @@ constexpr int kStep = 1;
 constexpr int kWarp = 32;
 constexpr int kBlockThreads = 128;
 constexpr int kMostRowThreads = 512;
+constexpr int kMostLanes = 8;
 
-int most_lanes(const Group& group, const LoopNest& nest, const Schedule& schedule) {
-  constexpr int kMostLanes = 8;
+// What one element of the group loads from memory.
+std::vector<Instruction> loads_of(const Group& group, const LoopNest& nest, const Schedule& schedule) {
+  const Point point = nest.point(group, Expr::variable(kRow, nest.rows), lane_column(nest.columns, 1));
+  std::vector<Instruction> loads = lower_group(group, schedule, point).instructions;
+  std::erase_if(loads, [](const Instruction& each) { return each.kind != Instruction::Kind::Load; });
+  return loads;
+}
+
+int most_lanes(const Group& group, const LoopNest& nest, const std::vector<Instruction>& loads) {
   // The lanes of a scatter wait for their turn together, so they must share a position.
   for (int axis = nest.row_axes + 1; nest.steps && axis < group.value.rank(); ++axis) {
     if (ir::varies_along(group.destination.input(2), axis)) {
       return 1;
     }
   }
+  // A warp's loads adjoin only if each is one vector. A reduction has runs to make up for fewer lanes.
+  const bool reduces_wide_rows = group.rows && std::ranges::any_of(loads, [](const Instruction& load) {
+                                   return load.variables[kChunk] && size_of(load.dtype) > 2;
+                                 });
+  int lanes = size_of(group.value.dtype()) <= 2 && !reduces_wide_rows ? kMostLanes : kMostLanes / 2;
+
   // All of a chunk's loads are in flight at once, and each needs registers.
   constexpr int64_t kMostLoadedElements = 128;
-  const Point point = nest.point(group, Expr::variable(kRow, nest.rows), lane_column(nest.columns, 1));
-  const int64_t loads = std::ranges::count(lower_group(group, schedule, point).instructions,
-                                           Instruction::Kind::Load, &Instruction::kind);
-  int lanes = size_of(group.value.dtype()) <= 2 ? kMostLanes : kMostLanes / 2;
-  while (lanes > 1 && loads * lanes > kMostLoadedElements) {
+  while (lanes > 1 && std::ssize(loads) * lanes > kMostLoadedElements) {
     lanes /= 2;
   }
   return lanes;
 }
 
+// A few rows finish soonest on many threads. Many rows do with much in flight for each thread, and with few
+// exchanges between warps.
+int choose_runs(const LoopNest& nest, int lanes, const std::vector<Instruction>& loads,
+                const Schedule& schedule) {
+  constexpr int64_t kManyRows = 2048;
+  constexpr int kMostRuns = 4;
+  constexpr int kMostLoadedBytes = 256;
+  if (lanes < kMostLanes / 2 || !nest.columns.constant()) {
+    return 1;
+  }
+  int run_bytes = 0;
+  for (const Instruction& load : loads) {
+    run_bytes += lanes * size_of(load.dtype);
+  }
+  const bool wants_most = evaluate(nest.rows, schedule.typical_sizes) >= kManyRows ||
+                          nest.columns.offset() > int64_t{kMostRowThreads} * kMostLanes;
+  int runs = wants_most ? kMostRuns : kMostLanes / lanes;
+  while (runs > 1 &&
+         (runs * run_bytes > kMostLoadedBytes || !provably_divisible(nest.columns, runs * lanes * kWarp))) {
+    --runs;
+  }
+  return runs;
+}
+
 // A group, lowered for threads that each take a chunk.
 struct Loop {
-  Loop(Body& body, const Group& group, const Schedule& schedule)
-      : nest(choose_loop_nest(group, schedule)),
-        lanes(lanes_for(nest.columns, most_lanes(group, nest, schedule))),
-        chunks(floor_div(nest.columns, lanes)) {
-    const Point point = nest.point(group, Expr::variable(kRow, nest.rows), lane_column(nest.columns, lanes),
+  Loop(Body& body, const Group& group, const Schedule& schedule) : nest(choose_loop_nest(group, schedule)) {
+    const std::vector<Instruction> loads = loads_of(group, nest, schedule);
+    lanes = lanes_for(nest.columns, most_lanes(group, nest, loads));
+    runs = group.rows ? choose_runs(nest, lanes, loads, schedule) : 1;
+    chunks = floor_div(nest.columns, lanes * runs);
+
+    const Expr run_columns = runs == 1 ? nest.columns : chunks * lanes;
+    const Expr column = Expr::variable(kRun, runs) * run_columns + lane_column(run_columns, lanes);
+    const Point point = nest.point(group, Expr::variable(kRow, nest.rows), column,
                                    Expr::variable(kStep, nest.steps.value_or(1)));
     stores = lower_group_into(body, group, schedule, point);
   }
 
   LoopNest nest;
-  int lanes;
+  int lanes = 1;
+  int runs = 1;
   Expr chunks;  ///< In a row.
   std::vector<int> stores;
 };
@@ -128,7 +167,7 @@ class ReductionWriter {
   ReductionWriter(BodyPrinter& printer, const Loop& loop, const Schedule& schedule)
       : printer_(printer),
         loop_(loop),
-        row_(printer, loop.lanes),
+        row_(printer, loop.lanes, loop.runs),
         rows_(loop.nest.rows),
         chunks_(loop.chunks) {
     const int64_t most_chunks = range_of(chunks_).upper;
