@@ -83,6 +83,9 @@ class Planner {
     if (enabled("split-matmuls")) {
       graph = split_matmuls(graph, generator_.capabilities, sizes.typical_sizes);
     }
+    if (enabled("finish-in-epilogues")) {
+      graph = finish_in_epilogues(graph);
+    }
     if (debugging("graph")) {
       fmt::print(stderr, "{}\n", ir::to_string(graph));
     }

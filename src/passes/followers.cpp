@@ -16,4 +16,11 @@ std::vector<ir::Value> elementwise_followers(const ir::Value& value, const ir::U
   return reached;
 }
 
+bool feeds_reduction(const ir::Value& value, const ir::Users& users) {
+  const auto is_reduction = [](const ir::Value& user) { return user && user.as<ir::Reduce>() != nullptr; };
+  return std::ranges::any_of(elementwise_followers(value, users), [&](const ir::Value& follower) {
+    return std::ranges::any_of(users.at(follower.node()), is_reduction);
+  });
+}
+
 }  // namespace castiron

@@ -21,6 +21,9 @@ HoistedProgram optimize(ir::Graph graph, const Signature& signature, const Capab
                                     : fit_convolutions(graph);
   graph = decompose_matmuls(graph, capabilities);  // Decomposed attentions and convolutions add some.
   graph = write_in_place(graph);
+  if (enabled("drop-unused-rows")) {
+    graph = drop_unused_rows(graph);
+  }
   if (enabled("split-reductions")) {
     graph = split_reductions(graph);
   }

@@ -47,6 +47,10 @@ ir::Graph tile_convolutions(const ir::Graph& graph, int64_t tile_filters);
 /// operands or, failing that, spells out the sum of products.
 ir::Graph decompose_matmuls(const ir::Graph& graph, const Capabilities& capabilities);
 
+/// Where only some rows of a result are read, such as a sequence's last token, computes only those rows of
+/// the matmuls, norms and elementwise ops before it.
+ir::Graph drop_unused_rows(const ir::Graph& graph);
+
 /// Turns writes to parts of an input or buffer, and long chains of overwrites, into scatters on the whole
 /// tensor, which the planner runs in place.
 ir::Graph write_in_place(const ir::Graph& graph);
@@ -54,7 +58,7 @@ ir::Graph write_in_place(const ir::Graph& graph);
 /// Reduces a few long rows in two rounds, so that the first has work for every processor.
 ir::Graph split_reductions(const ir::Graph& graph);
 
-/// Sorts the elements of each scatter by position, so that those which meet are side by side.
+/// Puts the elements of a scatter that meet side by side, by sorting them or by redirecting them.
 ir::Graph sort_scatters(const ir::Graph& graph);
 
 /// Makes one matmul of several that multiply the same input by different weights, such as Q, K and V, or the
@@ -73,5 +77,9 @@ ir::Graph fit_grouped_matmuls(const ir::Graph& graph, const Capabilities& capabi
 /// and adding them up is ordinary elementwise work, in a fixed order.
 ir::Graph split_matmuls(const ir::Graph& graph, const Capabilities& capabilities,
                         std::span<const int64_t> sizes);
+
+/// Gives a fused matmul the elementwise ops between it and a norm. Its epilogue loads a residual while it
+/// multiplies, where the norm would wait for it.
+ir::Graph finish_in_epilogues(const ir::Graph& graph);
 
 }  // namespace castiron

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "ir/builder.h"
 #include "passes/followers.h"
 #include "passes/passes.h"
@@ -8,14 +6,6 @@ namespace castiron {
 namespace {
 
 using ir::Value;
-
-// Whether a reduction, such as a norm, follows within a few elementwise ops.
-bool feeds_reduction(const Value& value, const ir::Users& users) {
-  const auto is_reduction = [](const Value& user) { return user && user.as<ir::Reduce>() != nullptr; };
-  return std::ranges::any_of(elementwise_followers(value, users), [&](const Value& follower) {
-    return std::ranges::any_of(users.at(follower.node()), is_reduction);
-  });
-}
 
 // [1, rows, k] to [splits, rows, k / splits].
 Value cut(const Value& operand, int splits) {
