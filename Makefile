@@ -4,13 +4,13 @@ BIN := .venv/bin
 BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config libcli11-dev libdlpack-dev libdnnl-dev libfmt-dev \
                   libgtest-dev libxxhash-dev libzip-dev nlohmann-json3-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
-CXX_FILES = $(shell find include src tests examples scripts -name '*.h' -o -name '*.cpp' -o -name '*.cuh')
+CXX_FILES = $(shell find include src tests examples scripts -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.cuh')
 JOBS ?= $(shell nproc)
 # A worker that tests BERT holds it in several precisions, about 3 GiB.
 TEST_JOBS ?= 2
 PACKED_MODELS := $(if $(MINILM),build/minilm)
 
-.PHONY: build demo test conformance fuzz models lint format gpu-pack help
+.PHONY: fuzz-readers test-aarch64 build demo test conformance fuzz models lint format gpu-pack help
 
 build: .venv/.installed build/build.ninja  ## Build everything, and leave the package and its command in .venv
 	@cmake --build build --parallel $(JOBS)
@@ -32,6 +32,12 @@ models: build  ## Hold whole models, and a survey of small ones, to the accuracy
 
 fuzz: build  ## Compare 5,000 random programs with eager; FUZZ takes options
 	PYTHONPATH=tests $(BIN)/python -m fuzz $(FUZZ)
+
+fuzz-readers: build  ## Fuzz each file reader for ten minutes, under ASan and UBSan; FUZZ takes options
+	PYTHONPATH=tests $(BIN)/python -m readers $(FUZZ)
+
+test-aarch64: .venv/.installed  ## Cross-build the runtime for aarch64, and run its C++ tests under qemu
+	scripts/test_aarch64.sh $(JOBS)
 
 lint: build  ## Run only the linters and the type checker
 	@scripts/install_system_packages.sh $(LINT_PACKAGES)

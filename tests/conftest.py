@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator
+from pathlib import Path
 
 import pytest
 import torch
@@ -57,6 +58,12 @@ def device(default_target: Target) -> str:
     if not default_target.can_run:
         pytest.skip("no GPU")
     return default_target.device
+
+
+@pytest.fixture
+def fresh_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """Makes an empty folder the current one."""
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.hookimpl(wrapper=True)

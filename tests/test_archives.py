@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import subprocess
-import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 import castiron
+from commands import PROGRAMS, replace_entry
 from support import Target
 
-CASTIRON = Path(__file__).parent.parent / "build" / "bin" / "castiron"
 WEIGHT_LIST = "model/data/weights/model_weights_config.json"
 
 
@@ -42,7 +40,7 @@ def archive(cpu_target: Target, tmp_path: Path) -> Path:
 
 
 def compile_archive(archive: Path) -> subprocess.CompletedProcess[str]:
-    command = [CASTIRON, "compile", archive, "-o", archive.with_suffix(".iron")]
+    command = [PROGRAMS / "castiron", "compile", archive, "-o", archive.with_suffix(".iron")]
     return subprocess.run(command, capture_output=True, text=True)
 
 
@@ -51,15 +49,6 @@ def assert_refused(archive: Path, words: str) -> None:
     assert result.returncode > 0
     assert words in result.stderr
     assert not archive.with_suffix(".iron").exists()
-
-
-def replace_entry(archive: Path, name: str, change: Callable[[bytes], bytes]) -> None:
-    with zipfile.ZipFile(archive) as old:
-        entries = {entry: old.read(entry) for entry in old.namelist()}
-    entries[name] = change(entries[name])
-    with zipfile.ZipFile(archive, "w") as new:
-        for entry, contents in entries.items():
-            new.writestr(entry, contents)
 
 
 def test_weights_keep_their_strides_and_sample_inputs_are_not_read(archive: Path) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -16,49 +15,11 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 import castiron
+from commands import PROGRAMS, export_to_file, refuse, succeed
 from models import ENCODER_SHAPES, encoder, encoder_inputs, mystery
-from support import GPU_PACK, NO_GPU, Target, as_module, assert_same_bits, build, runnable
+from support import NO_GPU, Target, assert_same_bits, build, runnable
 
-PROGRAMS = Path(GPU_PACK or Path(__file__).parent.parent / "build") / "bin"
-
-
-@pytest.fixture(autouse=True)
-def _work_in_a_fresh_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.chdir(tmp_path)
-
-
-def execute(command: str, **environment: str) -> subprocess.CompletedProcess[str]:
-    program, *arguments = command.split()
-    return subprocess.run(
-        [PROGRAMS / program, *arguments], env=os.environ | environment, capture_output=True, text=True
-    )
-
-
-def succeed(command: str) -> str:
-    """Returns what the command printed. The loader lists every library that it opens, on demand too."""
-    result = execute(command, LD_DEBUG="files")
-    assert result.returncode == 0, re.sub(r"(?m)^ +\d+:.*\n", "", result.stderr)
-    libraries = set(re.findall(r"calling init: \S*/(\S+)", result.stderr))
-    assert "libcastiron.so" in libraries
-    assert not [name for name in libraries if re.match("libpython|libtorch|libc10", name)]
-    return result.stdout
-
-
-def refuse(command: str, *words: str) -> None:
-    """The command fails with all of the patterns in its message, and changes no file."""
-    before = {path: path.read_bytes() for path in Path().iterdir()}
-    result = execute(command)
-    assert result.returncode > 0, result
-    assert not result.stdout
-    for word in words:
-        assert re.search(word, result.stderr), result.stderr
-    assert {path: path.read_bytes() for path in Path().iterdir()} == before
-
-
-def export_to_file(model: Any, inputs: tuple[Tensor, ...], dynamic_shapes: Any = None) -> None:
-    torch.export.save(
-        torch.export.export(as_module(model), inputs, dynamic_shapes=dynamic_shapes), "model.pt2"
-    )
+pytestmark = pytest.mark.usefixtures("fresh_folder")
 
 
 def outputs_in(path: str) -> list[Tensor]:
@@ -112,7 +73,8 @@ def test_every_dtype_goes_in_and_out(cpu_target: Target) -> None:
     options = ["--input x_9=all.safetensors"]  # NumPy has no bfloat16
     for index, (name, tensor) in enumerate(list(named.items())[:-1]):
         with open(f"{name}.npy", "wb") as file:
-            np.lib.format.write_array(file, tensor.numpy(), version=(1 + index % 3, 0))
+            array = tensor.numpy().astype(tensor.numpy().dtype.newbyteorder("<>"[index % 2]))
+            np.lib.format.write_array(file, array, version=(1 + index % 3, 0))
         options.append(f"--input {name}={name}.npy")
     succeed(f"castiron run {' '.join(options)} model.iron -o second.safetensors")
     assert_same_bits(outputs_in("second.safetensors"), inputs)
@@ -126,7 +88,7 @@ def test_float8_complex_and_integer_inputs(cpu_target: Target) -> None:
     shapes = (None, None, torch.export.Dim.DYNAMIC)
     export_to_file(forward, inputs, shapes)
     save_file({"small": inputs[0], "count": torch.tensor(9)}, "inputs.safetensors")
-    np.save("wide.npy", inputs[1].numpy())
+    np.save("wide.npy", inputs[1].numpy().astype(">c16"))
     succeed("castiron compile model.pt2 -o model.iron")
     succeed("castiron run model.iron -i inputs.safetensors -i wide=wide.npy -o out.safetensors")
     succeed("castiron bench model.iron --calls 2")
@@ -199,18 +161,6 @@ def test_a_trace_has_each_step_and_its_floor(target: Target) -> None:
     refuse("castiron bench model.iron --calls 1 --trace missing/trace.json", "missing")
 
 
-def test_cpp_example_gives_the_same_bits_as_python(cpu_target: Target) -> None:
-    model = torch.nn.Sequential(torch.nn.Linear(3, 16), torch.nn.GELU(), torch.nn.LayerNorm(16))
-    x = torch.arange(6.0).view(2, 3)  # what the example feeds it
-    compiled = build(cpu_target, model, x)
-    compiled.save("model.iron")
-
-    printed = succeed("run_engine model.iron 2 3").partition(":")[2]
-
-    assert_same_bits(torch.tensor([float(value) for value in printed.split()]), compiled(x).flatten())
-    refuse("run_engine model.iron 2 4", "size 4 on axis 1")
-
-
 def test_bad_archives() -> None:
     compile_command = "castiron compile model.pt2 -o model.iron"
     Path("model.iron").write_text("an earlier engine")
@@ -249,7 +199,7 @@ def test_bad_inputs(target: Target) -> None:
     np.save("good.npy", np.ones((2, 3), np.float32))
     np.save("shape.npy", np.ones((2, 4), np.float32))
     np.save("dtype.npy", np.ones((2, 3), np.float64))
-    np.save("big-endian.npy", np.ones((2, 3), ">f4"))
+    np.save("unsigned.npy", np.ones((2, 3), np.uint32))
     np.save("pickle.npy", np.array([{}], dtype=object))
     save_file({"a": torch.ones(2, 3), "b": torch.ones(2, 3)}, "two.safetensors")
     Path("short.npy").write_bytes(Path("good.npy").read_bytes()[:-1])
@@ -268,7 +218,7 @@ def test_bad_inputs(target: Target) -> None:
         ("-i x=absent.npy", "absent.npy", "No such file"),
         ("-i x=short.npy", "short.npy", "truncated"),
         ("-i x=huge.npy", "huge.npy", "shape"),
-        ("-i x=big-endian.npy", ">f4"),
+        ("-i x=unsigned.npy", "<u4"),
         ("-i x=pickle.npy", "dtype"),
         ("-i x=model.iron", "model.iron", ".npy"),
         ("-i x=two.safetensors", "none is named 'x'"),

@@ -23,6 +23,10 @@ class AbsentRunner:
         self._weights: dict[str, Tensor] = {}
         self.refit(weights, strict=False)
 
+    @property
+    def device(self) -> NoReturn:
+        self.refuse()
+
     def program(self) -> Program:
         return self._program
 

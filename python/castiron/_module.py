@@ -89,6 +89,11 @@ class Module(nn.Module):
         return self._runner.missing_weights()
 
     @property
+    def device(self) -> torch.device:
+        """Where the engine runs."""
+        return torch.device(self._runner.device)
+
+    @property
     def weight_budget(self) -> int | None:
         """The most device memory for weights, in bytes. The rest are streamed from the host at each call."""
         return self._runner.weight_budget

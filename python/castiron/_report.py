@@ -26,6 +26,7 @@ class Step:
     kind: str  # its kernel's kind, or "library_matmul"
     label: str  # the exported nodes that it computes
     kernel: int | None  # into Report.kernels
+    condition: str  # the sizes at which it runs
 
 
 @dataclass(frozen=True)

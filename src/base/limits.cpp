@@ -10,7 +10,7 @@ namespace castiron {
 
 void check_json_limits(std::string_view text) {
   if (text.size() > kMostJsonBytes) {
-    fail("it has {} bytes of JSON, and the limit is {}", text.size(), kMostJsonBytes);
+    fail("the JSON has {} bytes, and the limit is {}", text.size(), kMostJsonBytes);
   }
   int depth = 0;
   bool in_string = false;
@@ -23,7 +23,7 @@ void check_json_limits(std::string_view text) {
     } else if (character == ']' || character == '}') {
       --depth;
     } else if ((character == '[' || character == '{') && ++depth > kDeepestJson) {
-      fail("its JSON is nested more than {} deep", kDeepestJson);
+      fail("the JSON is nested more than {} deep", kDeepestJson);
     }
   }
 }

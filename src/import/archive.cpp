@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/expr.h"
+#include "base/limits.h"
 #include "import/exported.h"
 
 namespace castiron {
@@ -18,10 +19,14 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kRemedy = "Castiron reads the files that torch.export.save writes.";
 
+/// Deflate, the most that PyTorch applies, cannot expand its input further.
+constexpr uint64_t kMostExpansion = 1032;
+
 /// A ZIP file whose entries all lie in one folder, as PyTorch writes them. Names here are relative to it.
 class ZipFolder {
  public:
-  explicit ZipFolder(const std::filesystem::path& path) : zip_(open(path), zip_discard) {
+  explicit ZipFolder(const std::filesystem::path& path)
+      : zip_(open(path), zip_discard), file_bytes_(std::filesystem::file_size(path)) {
     const char* first = zip_get_name(zip_.get(), 0, 0);
     const std::string_view name = first != nullptr ? first : "";
     folder_ = name.substr(0, name.find('/') + 1);
@@ -42,12 +47,15 @@ class ZipFolder {
     return names;
   }
 
-  std::string read(const std::string& name) const {
+  std::string read(const std::string& name, uint64_t most_bytes = kMostJsonBytes) const {
     const std::scoped_lock lock(mutex_);  // libzip reads all entries through one file position.
     const std::string full_name = folder_ + name;
     zip_stat_t entry;
     if (zip_stat(zip_.get(), full_name.c_str(), 0, &entry) != 0) {
       fail("it has no entry '{}'", name);
+    }
+    if (const uint64_t limit = std::min(most_bytes, kMostExpansion * file_bytes_); entry.size > limit) {
+      fail("its entry '{}' claims {} bytes, and the limit is {}", name, entry.size, limit);
     }
     const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(zip_fopen_index(zip_.get(), entry.index, 0),
                                                                  zip_fclose);
@@ -86,7 +94,7 @@ class ZipFolder {
   static std::string allocate(const std::string& name, zip_uint64_t size) {
     std::string bytes;
     try {
-      bytes.resize(std::min<zip_uint64_t>(size, bytes.max_size()));
+      bytes.resize(size);
     } catch (const std::bad_alloc&) {
       fail("its entry '{}' claims {} bytes, which do not fit in memory", name, size);
     }
@@ -94,6 +102,7 @@ class ZipFolder {
   }
 
   std::unique_ptr<zip_t, void (*)(zip_t*)> zip_;
+  uint64_t file_bytes_;
   std::string folder_;
   mutable std::mutex mutex_;
 };
@@ -143,6 +152,7 @@ HostTensor tensor_in(std::string bytes, const exported::TensorRecord& record, co
     tensor.strides.push_back(static_extent(record.strides[axis], name));
     last_element = last_element + Expr(tensor.shape.back() - 1) * tensor.strides.back();
   }
+  check_tensor_limits(tensor.shape, size_of(record.dtype));
   const bool empty = std::ranges::count(tensor.shape, 0) > 0;
   const int64_t needed = empty ? 0 : ((last_element + 1) * size_of(record.dtype)).offset();
   if (needed > std::ssize(bytes)) {
@@ -221,7 +231,7 @@ HostTensor Archive::weight(const std::string& name) const {
           "Replace tensor subclasses by plain tensors before exporting.",
           name);
     }
-    return tensor_in(contents_->zip.read(payload.file), *payload.record, name);
+    return tensor_in(contents_->zip.read(payload.file, kMostTensorBytes), *payload.record, name);
   });
 }
 

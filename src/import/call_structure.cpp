@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/overloaded.h"
 
 namespace castiron::exported {
@@ -58,6 +59,7 @@ Keys keys_of(const Json& node, const Program& program) {
       fields != program.namedtuple_fields.end() && fields->second.size() == count) {
     return fields->second;
   }
+  check_json_limits(context);
   const Json parsed = Json::parse(context, nullptr, /*allow_exceptions=*/false);
   // A dict lists its keys. A dataclass lists two groups: the fields that are children, then those that are
   // None.
@@ -138,6 +140,7 @@ std::string call_structure_of(const Program& program) {
 }
 
 InputPaths::InputPaths(const Program& program) {
+  check_json_limits(program.in_spec);
   std::vector<Keys> leaves;
   try {
     // The text is [protocol, tree], and the tree is the pair (args, kwargs).

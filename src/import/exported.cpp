@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace castiron::exported {
 namespace {
@@ -73,7 +74,10 @@ DType read_dtype(const Json& json) {
                                                          {29, "float8_e4m3fn"},
                                                          {30, "float8_e5m2"},
                                                          {31, "float8_e4m3fnuz"},
-                                                         {32, "float8_e5m2fnuz"}};
+                                                         {32, "float8_e5m2fnuz"},
+                                                         {33, "float8_e8m0fnu"},
+                                                         {34, "uint32"},
+                                                         {35, "uint64"}};
   const int64_t code = read_integer(json);
   const auto name = names.find(code);
   if (name == names.end()) {
@@ -131,6 +135,9 @@ TensorRecord read_tensor_record(const Json& json) {
   if (record.sizes.size() != record.strides.size()) {
     fail("the exported program is malformed: a tensor has {} sizes and {} strides", record.sizes.size(),
          record.strides.size());
+  }
+  if (record.sizes.size() > kMostAxes) {
+    fail("the exported program has a tensor of {} axes, and the limit is {}", record.sizes.size(), kMostAxes);
   }
   record.storage_offset = read_sym_int(json.at("storage_offset"));
   record.device = json.at("device").at("type").get<std::string>();
@@ -383,6 +390,7 @@ const SymInt& Graph::integer(const std::string& name) const {
 }
 
 Program read_program(std::string_view json) {
+  check_json_limits(json);
   try {
     return program_from(Json::parse(json));
   } catch (const Json::exception& error) {
@@ -391,6 +399,7 @@ Program read_program(std::string_view json) {
 }
 
 std::map<std::string, Payload> read_payloads(std::string_view json) {
+  check_json_limits(json);
   try {
     const Json parsed = Json::parse(json);
     std::map<std::string, Payload> payloads;

@@ -145,6 +145,7 @@ void bind_engine(nb::module_& module) {
       .def("copy", &Runner::copy)
       .def("with_weight_budget", &Runner::with_weight_budget, "budget"_a.none())
       .def_prop_ro("weight_budget", [](const Runner& runner) { return runner.options().weight_budget; })
+      .def_prop_ro("device", [](const Runner& runner) { return describe(runner.engine().device()); })
       .def("program", [](const Runner& runner) { return program_of(runner.engine()); })
       .def(
           "save",

@@ -9,14 +9,16 @@ namespace {
 // static object here.
 
 const SharedLibrary& cpu_module() {
-  static const auto* const library = new SharedLibrary(
-      "libcastiron_cpu.so", "Running on the CPU needs oneDNN, and Castiron built with its CPU back end.");
+  static const auto* const library =
+      new SharedLibrary("libcastiron_cpu.so",
+                        "Running on the CPU needs Castiron's CPU back end and oneDNN: install libdnnl-dev.");
   return *library;
 }
 
 const SharedLibrary& cuda_module() {
   static const auto* const library = new SharedLibrary(
-      "libcastiron_cuda.so", "Running on a GPU needs cuBLASLt, and Castiron built with its CUDA back end.");
+      "libcastiron_cuda.so",
+      "Running on a GPU needs Castiron's CUDA back end and cuBLASLt 13: install nvidia-cublas.");
   return *library;
 }
 

@@ -108,11 +108,13 @@ Json memory_json(const MemoryUse& use) {
 }
 
 Json steps_json(const Program& program, const Plan& plan) {
+  const std::vector<std::string> names = symbol_names(program.signature);
   return array_of(plan.steps, [&](const Step& step) -> Json {
     const auto* launch = std::get_if<KernelStep>(&step.action);
     return {{"kind", kind_of(program, step)},
             {"label", step.label},
-            {"kernel", launch != nullptr ? Json(launch->kernel) : Json()}};
+            {"kernel", launch != nullptr ? Json(launch->kernel) : Json()},
+            {"condition", to_string(step.condition, names)}};
   });
 }
 
@@ -182,7 +184,9 @@ void add_plan(Lines& lines, std::string_view title, const Program& program, cons
   lines.add("");
   lines.add("{}: {} steps", title, plan.steps.size());
   for (size_t i = 0; i < plan.steps.size(); ++i) {
-    lines.add("{:5}  {:15} {}", i, kind_of(program, plan.steps[i]), plan.steps[i].label);
+    const Step& step = plan.steps[i];
+    lines.add("{:5}  {:15} {}{}", i, kind_of(program, step), step.label,
+              step.condition == 1 ? "" : " (at some sizes)");
   }
 }
 

@@ -16,7 +16,7 @@ namespace castiron {
 ///  "prepare": [step], "host_calls": [{"name", "label", "reason"}], "stages": [[plan]], "plans": [plan],
 ///  "kernels": [{"symbol", "kind", "threads", "shared_bytes", "registers", "spill_bytes"}]}
 /// A plan is {"condition", "steps": [step]}.
-/// A step is {"kind": its kernel's kind or "library_matmul", "label", "kernel": index or null}.
+/// A step is {"kind": its kernel's kind or "library_matmul", "label", "kernel": index or null, "condition"}.
 std::string report_json(const Program& program);
 
 std::string report_text(const Program& program);

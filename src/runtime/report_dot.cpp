@@ -71,6 +71,9 @@ class Drawing {
     // Several steps may each fill a part of a buffer. Once it has been read, a write starts a new value.
     std::set<Buffer> read;
     for (const Step& step : choose_plan(plans, sizes_).steps) {
+      if (evaluate(step.condition, sizes_) == 0) {
+        continue;
+      }
       Nodes sources;
       for (const Buffer buffer : step.reads) {
         sources.insert(writers[buffer].begin(), writers[buffer].end());

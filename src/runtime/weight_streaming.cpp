@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/device.h"
+#include "runtime/sizes.h"
 #include "runtime/split_plan.h"
 #include "runtime/steps.h"
 
@@ -35,6 +36,9 @@ class StreamingPlan final : public SplitPlan {
       Slot& slot = slots_.emplace_back();
       size_t count = 0;
       for (; count < steps.size(); ++count) {
+        if (is_empty(steps[count], sizes)) {
+          continue;
+        }
         Slot larger = with_weights_of(steps[count], slot, engine);
         if (larger.bytes > slot_bytes) {
           break;

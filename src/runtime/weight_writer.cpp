@@ -1,6 +1,8 @@
 #include "runtime/weight_writer.h"
 
 #include <algorithm>
+#include <cstring>
+#include <vector>
 
 #include "runtime/device.h"
 #include "runtime/stores.h"
@@ -11,6 +13,22 @@ namespace {
 /// The device places a weight from a dense tensor of its own, and only dense memory moves between devices.
 bool needs_staging(const Tensor& placement, const Tensor& value) {
   return !is_dense(same_device(placement.device(), value.device()) ? value : placement);
+}
+
+/// Looks piece by piece, since a cache may be many gigabytes.
+bool holds_only_zeros(const LoadedCode& code, std::span<const std::byte> memory) {
+  constexpr size_t kPieceBytes = 4 << 20;
+  const std::vector<std::byte> zeros(std::min(memory.size(), kPieceBytes));
+  std::vector<std::byte> piece(zeros.size());
+  while (!memory.empty()) {
+    const size_t bytes = std::min(memory.size(), piece.size());
+    code.transfer(piece.data(), memory.data(), bytes, kLoadStream);
+    if (std::memcmp(piece.data(), zeros.data(), bytes) != 0) {
+      return false;
+    }
+    memory = memory.subspan(bytes);
+  }
+  return true;
 }
 
 }  // namespace
@@ -52,15 +70,11 @@ void WeightWriter::write(size_t index, const Tensor& value) {
 void WeightWriter::remember_initial_state(size_t index) {
   const WeightSpec& spec = engine_->program.signature.weights[index];
   const Tensor buffer = placement_of(*engine_, index);
-  if (!spec.written || dense_bytes(buffer) == 0) {
-    return;
-  }
-  const Tensor copy = empty_tensor(kHost, spec.dtype, buffer.shape());
-  const std::span<std::byte> bytes = footprint(copy);
-  engine_->code->transfer(bytes.data(), buffer.data(), bytes.size(), kLoadStream);
   engine_->initial_state.erase(index);
   // A cache is large and starts as zeros, so those are not kept.
-  if (std::ranges::any_of(bytes, [](std::byte byte) { return byte != std::byte{0}; })) {
+  if (spec.written && !holds_only_zeros(*engine_->code, footprint(buffer))) {
+    const Tensor copy = empty_tensor(kHost, spec.dtype, buffer.shape());
+    engine_->code->transfer(copy.data(), buffer.data(), dense_bytes(copy), kLoadStream);
     engine_->initial_state.emplace(index, copy);
   }
 }

@@ -89,6 +89,9 @@ Outcome run_compiler(std::vector<std::string> command, const TemporaryFolder& fo
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }
+  if (WIFSIGNALED(status)) {
+    fail("'{}' was stopped by signal {}.", kCompiler, WTERMSIG(status));
+  }
   return {status == 0, std::string(map_file(log).text())};
 }
 

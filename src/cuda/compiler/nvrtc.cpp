@@ -17,13 +17,19 @@
 namespace castiron::cuda {
 namespace {
 
-struct Nvrtc {
-  static constexpr std::string_view kRemedy =
-      "Compiling for a GPU needs NVRTC 13.0: install nvidia-cuda-nvrtc.";
+constexpr std::string_view kRemedy = "Compiling for a GPU needs NVRTC 13: install nvidia-cuda-nvrtc.";
 
-  // NVRTC looks for this by name, with no run path of its own, so it has to be open already.
-  SharedLibrary builtins{"libnvrtc-builtins.so.13.0", kRemedy};
+/// NVRTC looks for its built-ins by name, with no run path of its own, so they have to be open already.
+SharedLibrary open_builtins(const SharedLibrary& nvrtc) {
+  int major = 0;
+  int minor = 0;
+  nvrtc.function<decltype(nvrtcVersion)>("nvrtcVersion")(&major, &minor);
+  return {fmt::format("libnvrtc-builtins.so.{}.{}", major, minor), kRemedy};
+}
+
+struct Nvrtc {
   SharedLibrary library{"libnvrtc.so.13", kRemedy};
+  SharedLibrary builtins = open_builtins(library);
 };
 
 #define CASTIRON_NVRTC(name) nvrtc().library.function<decltype(name)>(#name)
@@ -85,7 +91,7 @@ class Compilation {
   nvrtcProgram program_ = nullptr;
 };
 
-// The number before `unit` in ptxas's report, as in "Used 32 registers".
+// The number before `unit` in ptxas's report, as in "Used 32 registers, used 0 barriers".
 int reported(std::string_view log, std::string_view unit) {
   const size_t end = log.find(unit);
   if (end == std::string_view::npos) {
@@ -104,6 +110,7 @@ std::vector<std::string> options_for(GpuArchitecture architecture, bool tuned) {
       "--std=c++17",
       "--device-as-default-execution-space",
       "--fmad=false",  // A value that two kernels compute must come out the same in both.
+      "--minimal",     // Textures, surfaces and the runtime API take a fifth of a small kernel's time.
       "--ptxas-options=--verbose",
       "--no-cache",  // The driver's cache would drop ptxas's report.
   };
@@ -162,7 +169,7 @@ void build_modules(std::vector<KernelSource> sources, Program& program, bool tun
     const std::string_view log = built.c_str();
     Kernel& kernel = program.kernels.emplace_back(sources[program.modules.size()].kernel);
     kernel.module = static_cast<int>(program.modules.size());
-    kernel.registers = reported(log, " registers");
+    kernel.registers = reported(log, " registers, used");
     kernel.spill_bytes = reported(log, " bytes spill stores");
     program.modules.push_back(built.substr(log.size() + 1));
   }

@@ -6,6 +6,7 @@ namespace castiron::cuda {
 namespace {
 
 constexpr int kOldestDriverMajor = CUDA_VERSION / 1000;
+constexpr std::string_view kRemedy = "install driver 580 or later";
 
 const char* reason_for(const Driver& api, CUresult result) {
   const char* reason = nullptr;
@@ -14,13 +15,14 @@ const char* reason_for(const Driver& api, CUresult result) {
 }
 
 Driver open_driver() {
-  const SharedLibrary library("libcuda.so.1", "Running on a GPU needs an NVIDIA GPU and its driver.");
+  const SharedLibrary library(
+      "libcuda.so.1", fmt::format("Running on a GPU needs an NVIDIA GPU and its driver: {}.", kRemedy));
   // Before the other functions are looked up, since an old driver lacks some.
   int version = 0;
   library.function<decltype(cuDriverGetVersion)>("cuDriverGetVersion")(&version);
   if (version / 1000 < kOldestDriverMajor) {
-    fail("the NVIDIA driver supports CUDA {}.{}, but Castiron needs CUDA {}. Install a newer driver.",
-         version / 1000, version % 1000 / 10, kOldestDriverMajor);
+    fail("the NVIDIA driver supports CUDA {}.{}, but Castiron needs CUDA {}: {}.", version / 1000,
+         version % 1000 / 10, kOldestDriverMajor, kRemedy);
   }
 
   Driver api{library};
@@ -42,8 +44,7 @@ void check(CUresult result, std::string_view action) {
   if (result == CUDA_ERROR_ASSERT) {
     fail(
         "a GPU kernel failed an assertion, such as an index out of range, and CUDA cannot be used again in "
-        "this "
-        "process. Run the model on the CPU to find the step.");
+        "this process. Load the engine with check_indices to find the step, and to fail only the call.");
   }
   if (result != CUDA_SUCCESS) {
     fail("CUDA could not {}: {}.", action, reason_for(driver(), result));

@@ -1,0 +1,14 @@
+"""A short, seeded run of the readers' fuzzer. `make fuzz-readers` is the long one."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from readers.campaign import fuzz
+from support import Target
+
+
+def test_damaged_files_are_read_or_refused(cpu_target: Target, tmp_path: Path) -> None:
+    for suffix, count in {"pt2": 50, "iron": 50, "safetensors": 300, "npy": 300}.items():
+        answers = fuzz(suffix, range(count), tmp_path)
+        assert answers.keys() == {"read", "refused"}, suffix
