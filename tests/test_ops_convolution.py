@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn, randn
 from torch.export import Dim
 
+import castiron
+from benchmarks.accuracy import Referee
 from support import Target, check
 
 IMAGE_SIZES = {0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
@@ -85,3 +87,9 @@ def test_norms_over_channels(target: Target, dtype: torch.dtype) -> None:
             return [norm(x) for norm in self.children()]
 
     check(target, Norms().to(dtype), randn(3, 4, 5, 6).to(dtype), (randn(3, 4, 5, 6) + 3).to(dtype))
+
+
+def test_a_decomposed_batch_norm_advances_half_statistics(cpu_target: Target) -> None:
+    norm, x = nn.BatchNorm1d(3).half(), randn(5, 3).half()
+    compiled = castiron.compile(torch.export.export(norm, (x,)).run_decompositions(), strict=True)
+    Referee(norm).judge(compiled, (x,))

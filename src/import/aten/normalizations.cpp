@@ -147,8 +147,9 @@ Results channel_norm(const Call& call, Statistics statistics, bool is_functional
   if (call.node().outputs.size() > results.size() + (is_functional ? running.size() : 0)) {
     results.push_back(ir::constant(0.0, DType::UInt8, {0}));  // cuDNN's reserve, which only a backward reads.
   }
-  if (is_functional) {
-    results.insert(results.end(), running.begin(), running.end());
+  for (const Value& statistic : is_functional ? running : std::vector<Value>()) {
+    // Export takes those of a half type for float32, and casts them back itself.
+    results.push_back(ir::convert(statistic, call.result_record(results.size()).dtype));
   }
   return results;
 }
