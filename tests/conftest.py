@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Generator
 from pathlib import Path
@@ -17,6 +18,10 @@ def pytest_configure() -> None:
     workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
     torch.set_num_threads(max(1, torch.get_num_threads() // workers))
     os.environ["OMP_NUM_THREADS"] = str(torch.get_num_threads())  # for the programs that tests start
+
+
+def pytest_collection_finish() -> None:
+    gc.freeze()  # the collector would otherwise walk PyTorch and transformers again and again
 
 
 def available_target(name: str) -> Target:

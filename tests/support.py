@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 
 import castiron
 from benchmarks.accuracy import Referee
+from shared_exports import sharing_export
 
 # The pack's folder, when the tests run from one.
 GPU_PACK = os.environ.get("CASTIRON_GPU_PACK")
@@ -27,6 +28,7 @@ class Target:
 
     name: str
     left_unrun: bool = False
+    builds: int = 0
 
     @property
     def is_gpu(self) -> bool:
@@ -86,15 +88,17 @@ def on_device(arguments: Arguments, device: str) -> Call:
 def build(target: Target, model: Model, example: Arguments, *, dynamic_shapes: Any = None) -> castiron.Module:
     """Compiles strictly, and asserts that no kernel spills. This needs no GPU."""
     call = on_device(example, target.device)
-    compiled = castiron.compile(
-        copy.deepcopy(as_module(model)).to(target.device),
-        call.args,
-        call.kwargs,
-        dynamic_shapes=dynamic_shapes,
-        strict=True,
-        target=target.compile_target,
-        portable=target.portable,
-    )
+    target.builds += 1
+    with sharing_export(target.name, target.builds, may_borrow=not target.can_run):
+        compiled = castiron.compile(
+            copy.deepcopy(as_module(model)).to(target.device),
+            call.args,
+            call.kwargs,
+            dynamic_shapes=dynamic_shapes,
+            strict=True,
+            target=target.compile_target,
+            portable=target.portable,
+        )
     spilling = [kernel for kernel in compiled.report().kernels if kernel.spill_bytes]
     assert not spilling, f"kernels spill registers: {spilling}"
     return compiled

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from pathlib import Path
 
 import pytest
@@ -64,9 +65,15 @@ def test_pretrained_bert_base(cpu_target: Target, dtype: str) -> None:
     check_pretrained(cpu_target, "google-bert/bert-base-uncased", dtype)
 
 
+@pytest.fixture(scope="module")
+def seeded_bert() -> BertModel:
+    torch.manual_seed(0)
+    return BertModel(BertConfig()).eval()
+
+
 @every_precision
-def test_seeded_bert_base(gpu_target: Target, dtype: str) -> None:
-    model = BertModel(BertConfig()).to(getattr(torch, dtype)).eval()
+def test_seeded_bert_base(gpu_target: Target, seeded_bert: BertModel, dtype: str) -> None:
+    model = copy.deepcopy(seeded_bert).to(getattr(torch, dtype))
     sizes = [(2, 128), (1, 128), (1, 1), (3, 77), (8, 128), (2, 512), (33, 200)]
     calls = [padded_tokens(batch, length) for batch, length in sizes]
     check(gpu_target, model, *calls, dynamic_shapes=DYNAMIC_SHAPES, allowance=False)

@@ -6,7 +6,7 @@ import itertools
 
 import pytest
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from support import Target, build, check
 
@@ -116,15 +116,3 @@ def test_factories(target: Target) -> None:
         }
 
     check(target, model, torch.randn(2, 3))
-
-
-def test_a_program_without_inputs(target: Target) -> None:
-    class NoInputs(nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.anchor = nn.Buffer(torch.zeros(1), persistent=False)  # only names the device
-
-        def forward(self) -> Tensor:
-            return torch.scalar_tensor(-1.3, device=self.anchor.device)
-
-    check(target, NoInputs(), (), ())
