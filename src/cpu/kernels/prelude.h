@@ -17,7 +17,9 @@ struct Status {
   }
 };
 
-/// Hides where an index came from. GCC 12 vectorises a gather whose index is a widened bool wrongly.
+/// Hides where an index came from. GCC 12 vectorises a gather whose index is a widened bool wrongly. This
+/// costs a bare gather of single elements about 15%, and those of rows, or with arithmetic around them,
+/// nothing.
 inline Int64 as_position(Int64 index) {
   asm("" : "+r"(index));
   return index;
