@@ -23,6 +23,8 @@ BATCH_SIZE = 32
 EXPORT_FAILURES = ("torch.export failed", "PyTorch cannot serialise")
 # A castiron.Error that says one of these is a fault of Castiron's, not a refusal.
 FAULTS = ("internal error", "please report", "failed on the generated", "NVRTC", "CUDA")
+# On CPU tensors these check the values of `q`, which export cannot trace.
+TRACED_WITHOUT_DATA = ("quantile", "nanquantile")
 
 
 class Untraceable(Exception):
@@ -143,6 +145,13 @@ def _inputs_of(cases: list[Case]) -> list[list[Tensor]]:
     return [[copy_with_strides(tensor).detach() for tensor in case.tensors] for case in cases]
 
 
+def _examples_of(cases: list[Case]) -> list[list[Tensor]]:
+    inputs = _inputs_of(cases)
+    if cases[0].op.name not in TRACED_WITHOUT_DATA:
+        return inputs
+    return [[torch.empty_like(tensor, device="meta") for tensor in tensors] for tensors in inputs]
+
+
 def _compile(batch: Batch, device: str) -> castiron.Module:
     if batch.cases[0].form == "decomposed":
         return castiron.compile(_decomposed(batch), strict=True, decompose=False, target=device)
@@ -153,7 +162,7 @@ def _compile(batch: Batch, device: str) -> castiron.Module:
     dynamic_shapes = (axes,) if any(case.dynamic for case in batch.cases) else None
     return castiron.compile(
         batch,
-        (_inputs_of(batch.cases),),
+        (_examples_of(batch.cases),),
         dynamic_shapes=dynamic_shapes,
         strict=True,
         decompose=False,
@@ -163,7 +172,7 @@ def _compile(batch: Batch, device: str) -> castiron.Module:
 
 def _decomposed(batch: Batch) -> ExportedProgram:
     try:
-        return torch.export.export(batch, (_inputs_of(batch.cases),)).run_decompositions()
+        return torch.export.export(batch, (_examples_of(batch.cases),)).run_decompositions()
     except Exception as error:
         raise castiron.Error(f"torch.export failed: {error}") from error
 

@@ -1,4 +1,4 @@
-"""Which of PyTorch's OpInfos are run: all but those named here."""
+"""Which OpInfos are run: our own, and all of PyTorch's but those named here."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any
 
 from torch.testing._internal import common_methods_invocations as opinfos
 from torch.testing._internal.opinfo.core import OpInfo
+
+from .aten_samples import aten_operators
 
 # Patterns of OpInfo names, under the reason that the table gives for leaving them out.
 LEFT_OUT = {
@@ -47,7 +49,7 @@ def _call_unseeded(function: Any, *args: Any, **kwargs: Any) -> Any:
 def all_operators() -> dict[str, OpInfo]:
     # OpInfo wraps random ops in code that saves and seeds the generator, which export cannot trace.
     opinfos.wrapper_set_seed = _call_unseeded
-    return {op.full_name: op for op in opinfos.op_db}
+    return {op.full_name: op for op in [*opinfos.op_db, *aten_operators()]}
 
 
 def operator_names(patterns: list[str] | None = None) -> list[str]:
