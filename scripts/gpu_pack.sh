@@ -11,6 +11,8 @@ mkdir -p $pack/bin $pack/lib $package
 tar --create --exclude=__pycache__ --exclude='*.so' pyproject.toml python tests benchmarks examples |
   tar --extract --directory $pack
 cp scripts/gpu_run.sh $pack/run
+# torch.compile finds the backend through the package's metadata.
+cp -r .venv/lib/python3.*/site-packages/castiron-*.dist-info $pack/python/
 [ $# -eq 0 ] || cp -r "$@" $pack/
 
 for library in libcastiron.so libcastiron_compiler.so libcastiron_cuda.so; do

@@ -14,6 +14,7 @@ from torch.testing import assert_close
 
 import castiron
 from castiron import _backend
+from support import Target
 
 
 @pytest.fixture(autouse=True)
@@ -171,3 +172,17 @@ def test_a_write_to_one_of_two_aliases(device: str) -> None:
     assert fast(x[:4].clone(), x[1:].clone()).tolist() == [1, 1, 1, 1]
     with pytest.warns(castiron.FallbackWarning, match="overlaps"):
         assert fast(x[:4], x[1:]).tolist() == [2, 2, 2, 1]
+
+
+def test_a_function_transform_runs_in_pytorch(cpu_target: Target) -> None:
+    x = torch.randn(4, 3)
+    with pytest.warns(castiron.FallbackWarning, match="a graph will run in PyTorch"):
+        assert_close(torch.compile(lambda x: torch.vmap(torch.sin)(x), backend="castiron")(x), x.sin())
+
+
+def test_an_int_that_export_fixes(cpu_target: Target, engines: list[castiron.Module]) -> None:
+    """Dynamo lets an int be negative, and export does not."""
+    fast = torch.compile(lambda x, n: x + n, backend="castiron", dynamic=True)
+    for n in (3, 0, -2, 5):
+        assert fast(torch.zeros(2), n).tolist() == [n, n]
+    assert len(engines) == 2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -54,7 +55,7 @@ def resolve_autocast(
 
     `module` is the program's graph as it will be compiled.
     """
-    excluded = set(_excluded_by_rule(autocast, module))
+    excluded = _excluded_by_rule(autocast, module)
     if autocast.calibration is not None:
         excluded |= _out_of_range(autocast, autocast.calibration, program, module)
     return (
@@ -63,29 +64,35 @@ def resolve_autocast(
     )
 
 
-def _excluded_by_rule(autocast: Autocast, module: fx.GraphModule) -> Iterator[str]:
+def _excluded_by_rule(autocast: Autocast, module: fx.GraphModule) -> set[str]:
     try:
         patterns = [re.compile(pattern) for pattern in autocast.excluded_nodes]
     except re.error as error:
         raise Error(
             f"excluded_nodes has {error.pattern!r}, which is no regular expression: {error}"
         ) from error
+    unused = set(patterns)
     operators = _host.overloads_in(autocast.excluded_ops, "excluded_ops")
 
     def visit(graph: fx.GraphModule, in_region: bool) -> Iterator[str]:
         for node in graph.graph.nodes:
             names = [node.name, *(path for path, _ in node.meta.get("nn_module_stack", {}).values())]
-            is_named = any(pattern.match(name) for pattern in patterns for name in names)
+            matching = {pattern for pattern in patterns if any(map(pattern.match, names))}
+            unused.difference_update(matching)
             if node.op == "get_attr" and isinstance(subgraph := getattr(graph, node.target), fx.GraphModule):
                 # In a torch.autocast block, the model's author has chosen the precision already.
                 is_region = any(
                     user.target is torch.ops.higher_order.wrap_with_autocast for user in node.users
                 )
                 yield from visit(subgraph, in_region or is_region)
-            elif node.op == "call_function" and (in_region or is_named or node.target in operators):
+            elif node.op == "call_function" and (in_region or matching or node.target in operators):
                 yield node.name
 
-    return visit(module, in_region=False)
+    excluded = set(visit(module, in_region=False))
+    for pattern in unused:
+        message = f"excluded_nodes has {pattern.pattern!r}, which matches no node and no module."
+        warnings.warn(message, stacklevel=4)
+    return excluded
 
 
 def _out_of_range(

@@ -6,10 +6,13 @@ import inspect
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._dynamo import config
+from torch._dynamo.convert_frame import compile_lock
 from torch._dynamo.symbolic_convert import InstructionTranslator
 
 from castiron._compile import compile
@@ -26,6 +29,9 @@ _OPTIONS = {
     "freeze",
     *(each.name for each in inspect.signature(compile).parameters.values() if each.kind is each.KEYWORD_ONLY),
 } - _NOT_OPTIONS
+
+_NEEDS_GRADIENTS = "this call needs gradients, which Castiron does not compute"
+_USE_NO_GRAD = "For inference, call the model under torch.no_grad()."
 
 # The calls of torch.compile that have warned about gradients. Each may bring many graphs.
 _warned: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -45,26 +51,30 @@ def backend(
             f"'{min(unknown)}' is not an option of this backend. It has {', '.join(sorted(_OPTIONS))}."
         )
     freeze = options.pop("freeze", False)
-    return compile_graph(graph, options, freeze=freeze, may_fall_back=not options.get("strict", False))
+    strict = options.get("strict", False)
+    if strict and needs_gradients(graph):
+        raise Error(f"{_NEEDS_GRADIENTS}, and strict=True forbids running it in PyTorch. {_USE_NO_GRAD}")
+    return compile_graph(graph, partial(compile, **options), freeze=freeze, may_fall_back=not strict)
 
 
 def compile_graph(
-    graph: fx.GraphModule, options: dict[str, Any], *, freeze: bool, may_fall_back: bool
+    graph: fx.GraphModule, build: Callable[..., Module], *, freeze: bool, may_fall_back: bool
 ) -> Callable[..., Any]:
+    """`build` is `castiron.compile` with the options bound."""
     if needs_gradients(graph):
-        _warn_of_gradients(may_fall_back=not options.get("strict", False))
+        _warn_of_gradients()
         return graph.forward
-    return CompiledGraph(graph, options, freeze=freeze, may_fall_back=may_fall_back)
+    return CompiledGraph(graph, build, freeze=freeze, may_fall_back=may_fall_back)
 
 
 class CompiledGraph:
     """One of Dynamo's graphs. Its first call compiles it, since export cannot run inside Dynamo's trace."""
 
     def __init__(
-        self, graph: fx.GraphModule, options: dict[str, Any], freeze: bool, may_fall_back: bool
+        self, graph: fx.GraphModule, build: Callable[..., Module], freeze: bool, may_fall_back: bool
     ) -> None:
         self._graph = graph
-        self._options = options
+        self._build = build
         self._may_fall_back = may_fall_back
         self._inputs = EngineInputs(graph, freeze)
         self._outputs = EngineOutputs(graph)
@@ -103,7 +113,8 @@ class CompiledGraph:
                     raise
 
         try:
-            engine = self._compile(inputs)
+            with compile_lock:  # Export changes PyTorch's global state, as Dynamo does.
+                engine = self._compile(inputs)
         except Error:
             self._cannot_compile = self._may_fall_back
             raise
@@ -121,21 +132,22 @@ class CompiledGraph:
     def _warn_once(self, error: Error) -> None:
         if not self._has_warned:
             self._has_warned = True
-            message = "a graph will run in PyTorch. Pass options={'strict': True} to make that an error."
-            warnings.warn(f"{message}\n  {error}", FallbackWarning, stacklevel=1)
+            warnings.warn(f"a graph will run in PyTorch: {error}", FallbackWarning, stacklevel=1)
 
     def _compile(self, inputs: Sequence[Any]) -> Module:
+        if len(self._engines) >= config.recompile_limit:
+            raise Error(f"{len(self._engines)} engines have not covered its sizes.")
+        self._inputs.check_supported()
         self._outputs.check_supported()
         module = self._inputs.module(inputs, self._outputs.add_to)
         examples = tuple(
             each.detach() if isinstance(each, Tensor) else each for each in self._inputs.arguments(inputs)
         )
-        engine = compile(
+        engine = self._build(
             module,
             examples,
-            dynamic_shapes=self._inputs.dynamic_shapes(),
+            dynamic_shapes=self._inputs.dynamic_shapes(inputs),
             target=self._outputs.device(),
-            **self._options,
         )
         if engine.buffer_names():  # Writes must reach the model's own tensors.
             self._inputs.thaw(engine.buffer_names())
@@ -143,12 +155,10 @@ class CompiledGraph:
         return engine
 
 
-def _warn_of_gradients(may_fall_back: bool) -> None:
-    problem = "this call needs gradients, which Castiron does not compute"
-    remedy = "For inference, call the model under torch.no_grad()."
-    if not may_fall_back:
-        raise Error(f"{problem}, and strict=True forbids running it in PyTorch. {remedy}")
+def _warn_of_gradients() -> None:
     compile_call = InstructionTranslator.current_tx().output.compiler_fn
     if compile_call not in _warned:
         _warned.add(compile_call)
-        warnings.warn(f"{problem}, so it runs in PyTorch. {remedy}", FallbackWarning, stacklevel=1)
+        warnings.warn(
+            f"{_NEEDS_GRADIENTS}, so it runs in PyTorch. {_USE_NO_GRAD}", FallbackWarning, stacklevel=1
+        )

@@ -10,8 +10,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch._subclasses import FakeTensor
 from torch.export import Dim
 from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+from castiron._native import Error
 
 Copies = dict[fx.Node, Any]
 
@@ -56,6 +59,16 @@ class EngineInputs:
             elif node.users or node in tensors:
                 self._passed.append(position)
 
+    def check_supported(self) -> None:
+        for node in self._placeholders:
+            example = example_of(node)
+            if isinstance(example, Tensor) and (
+                type(example) is not FakeTensor
+                or example.layout != torch.strided
+                or torch.func.debug_unwrap(example) is not example
+            ):
+                raise Error(f"its input '{node.name}' is not a plain, strided tensor.")
+
     def arguments(self, inputs: Sequence[Any]) -> list[Any]:
         return [inputs[position] for position in self._passed]
 
@@ -66,13 +79,15 @@ class EngineInputs:
         """Makes these weights arguments."""
         self._passed += [self._frozen.pop(name) for name in names]
 
-    def dynamic_shapes(self) -> tuple[Any, ...] | None:
-        def spec(example: Any) -> Any:
+    def dynamic_shapes(self, inputs: Sequence[Any]) -> tuple[Any, ...] | None:
+        def spec(position: int) -> Any:
+            example = example_of(self._placeholders[position])
             if not isinstance(example, Tensor):
-                return Dim.AUTO if is_symbolic(example) else None
+                # Export takes a dynamic int to be a size, and so not negative.
+                return Dim.AUTO if is_symbolic(example) and inputs[position] >= 0 else None
             return {axis: Dim.AUTO for axis, size in enumerate(example.shape) if is_symbolic(size)} or None
 
-        specs = tuple(spec(example_of(self._placeholders[position])) for position in self._passed)
+        specs = tuple(map(spec, self._passed))
         return specs if any(each is not None for each in specs) else None
 
     def module(
@@ -94,12 +109,9 @@ class EngineInputs:
                 attributes[node.target] = fx.graph_module._get_attr(self._graph, node.target)
             if node.op not in ("placeholder", "output") and node not in copies:
                 copies[node] = graph.node_copy(node, copies.__getitem__)
-                copies[node].meta = {key: node.meta[key] for key in _KEPT_META if key in node.meta}
+                copies[node].meta = {"stack_trace": node.meta.get("stack_trace")}  # not Dynamo's fakes
         add_outputs(graph, copies)
         return fx.GraphModule(attributes, graph)
-
-
-_KEPT_META = ("stack_trace",)
 
 
 def _is_wrapped_float(node: fx.Node) -> bool:

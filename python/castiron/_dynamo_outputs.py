@@ -29,8 +29,10 @@ def needs_gradients(graph: fx.GraphModule) -> bool:
     outputs = [example_of(node) for node in graph.graph.output_node().all_input_nodes]
     inputs = [example_of(node) for node in graph.graph.find_nodes(op="placeholder")]
     given = {id(each) for each in inputs}
+    made = [each for each in outputs if isinstance(each, Tensor) and id(each) not in given]
+    # Under no_grad, a view of a parameter says that it requires a gradient, but has no history.
     return any(
-        isinstance(each, Tensor) and each.requires_grad and id(each) not in given for each in outputs
+        each.grad_fn is not None or (each.requires_grad and each._base is None) for each in made
     ) or any(isinstance(each, Tensor) and each.grad_fn is not None and each._version > 0 for each in inputs)
 
 
@@ -151,8 +153,9 @@ def _owner(node: fx.Node) -> fx.Node:
 
 
 def _storage_of(example: Any) -> StorageWeakRef | None:
-    is_strided = isinstance(example, Tensor) and example.layout == torch.strided
-    return StorageWeakRef(example.untyped_storage()) if is_strided else None
+    if not isinstance(example, Tensor) or example.layout != torch.strided:
+        return None
+    return StorageWeakRef(torch.func.debug_unwrap(example).untyped_storage())  # as inside `vmap`
 
 
 def _memory_order(example: Any) -> list[int] | None:

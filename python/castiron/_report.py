@@ -60,6 +60,7 @@ class Report:
         self.data: dict[str, Any] = json.loads(program.report_json())
         self.device: str = self.data["target"]["device"]
         self.architecture: str = self.data["target"]["architecture"]
+        self.targets = program.architectures()
         self.kernels = [Kernel(**kernel) for kernel in self.data["kernels"]]
         self.prepare = [Step(**step) for step in self.data["prepare"]]
         self.host_calls = [HostCall(**call) for call in self.data["host_calls"]]

@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 
-from castiron._native import Error
+from castiron._native import Error, Program
 
 
 @dataclass(frozen=True)
 class Target:
-    name: str  # as the compiler takes it: "cpu" or "sm_90"
-    device: torch.device | None  # None if this machine has no such GPU
+    name: str  # as the compiler takes it: "cpu", "sm_90" or "sm_90,compute_80"
+    device: torch.device | None  # where to try to run it; None if this machine has no GPU
+
+    def device_for(self, program: Program) -> torch.device | None:
+        """None if this machine cannot run the program."""
+        is_gpu = self.device is not None and self.device.type == "cuda"
+        return None if is_gpu and not program.runs_on(_architecture(self.device)) else self.device
 
 
-def resolve_target(target: str | torch.device, example_device: torch.device) -> Target:
+def resolve_target(target: str | torch.device | Sequence[str], example_device: torch.device) -> Target:
+    if isinstance(target, list | tuple):
+        targets = [resolve_target(each, example_device) for each in target]
+        if not targets or (len(targets) > 1 and any(each.name == "cpu" for each in targets)):
+            raise Error(f"a list of targets must name GPUs, but is {target}.")
+        return Target(",".join(dict.fromkeys(each.name for each in targets)), targets[0].device)
+
     name = str(target)
     if re.fullmatch(r"cpu(:0)?", name):
         return Target("cpu", torch.device("cpu"))
@@ -30,9 +42,8 @@ def resolve_target(target: str | torch.device, example_device: torch.device) -> 
         device = gpu(int(match[1]) if match[1] else preferred)
         return Target(_architecture(device), device)
 
-    if re.fullmatch(r"sm_\d+", name):
-        present = torch.cuda.is_available() and _architecture(gpu(preferred)) == name
-        return Target(name, gpu(preferred) if present else None)
+    if re.fullmatch(r"(sm|compute)_\d+", name):
+        return Target(name, gpu(preferred) if torch.cuda.is_available() else None)
 
     raise Error(
         f"unknown target '{name}'. Use 'cpu', 'cuda', 'cuda:1' or a GPU architecture such as 'sm_90'."
@@ -48,6 +59,6 @@ def gpu(index: int | None) -> torch.device:
     return torch.device("cuda", index)
 
 
-def _architecture(device: torch.device) -> str:
+def _architecture(device: torch.device | None) -> str:
     major, minor = torch.cuda.get_device_capability(device)
     return f"sm_{major}{minor}"

@@ -18,7 +18,6 @@ from torch.utils import _pytree as pytree
 
 from castiron._accuracy import EPSILONS, FindNarrowestFloat, MismatchError, Widen, compare, copy_with_strides
 from castiron._compile import compile, recipes
-from castiron._host import FallbackWarning
 from castiron._module import Module
 from castiron._native import Error
 from castiron._watch import tensors_of
@@ -107,9 +106,7 @@ def _copies(values: Any, widen: bool = False) -> Any:
 
 def _eager_copy(fast: Module, model: nn.Module | ExportedProgram, buffers: dict[str, Tensor]) -> nn.Module:
     eager = copy.deepcopy(model.module() if isinstance(model, ExportedProgram) else model)
-    weights = [weight["name"] for weight in fast.report().data["weights"]]
-    if weights:  # The model may have been offloaded, or compiled for another device than its own.
-        eager.to(fast.read_buffer(weights[0]).device)
+    eager.to(fast.device)  # The model may have been offloaded, or compiled for another device than its own.
     for name, tensor in tensors_of(eager).items():
         if name in buffers:
             tensor.copy_(buffers[name])
@@ -206,7 +203,7 @@ def _first_wrong_node(
     probe, nodes = _returning_every_node(program)
     check = judge.reference(lambda widen: probe.graph_module(*_copies(graph_inputs(probe, *call), widen)))
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FallbackWarning)  # Compiling has given it already.
+        warnings.simplefilter("ignore", UserWarning)  # The first compile has given them.
         compiled = compile(probe, **recipe)
     args, kwargs = _copies(call)
     for position, (node, value) in enumerate(zip(nodes, compiled(*args, **kwargs), strict=True)):

@@ -21,10 +21,13 @@ def accepts(engine: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bo
 
 
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:
-    """Parameters and buffers, under each of their names."""
-    return dict(
-        [*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)]
-    )
+    """Parameters, buffers and plain attributes, under each of the names that an export could give them."""
+    return {
+        f"{path}.{name}" if path else name: value
+        for path, module in model.named_modules(remove_duplicate=False)
+        for name, value in (module._parameters | module._buffers | vars(module)).items()
+        if isinstance(value, Tensor)
+    }
 
 
 class WeightWatch:
