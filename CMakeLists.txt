@@ -114,21 +114,14 @@ target_sources(castiron_compiler PRIVATE embedded_files.cpp)
 add_executable(castiron_cli)
 castiron_sources(castiron_cli src/cli)
 target_link_libraries(castiron_cli PRIVATE castiron_compiler CLI11::CLI11 nvidia::headers)
-set_target_properties(
-  castiron_cli PROPERTIES
-  OUTPUT_NAME castiron
-  INSTALL_RPATH $ORIGIN/../lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages/castiron)
+set_target_properties(castiron_cli PROPERTIES OUTPUT_NAME castiron)
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS)
 castiron_sources(_native src/python)
 target_link_libraries(_native PRIVATE castiron_compiler)
 
 if(SKBUILD)
-  install(TARGETS castiron castiron_compiler castiron_cuda _native DESTINATION castiron)
-  install(TARGETS castiron_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
-  if(CASTIRON_CPU)
-    install(TARGETS castiron_cpu DESTINATION castiron)
-  endif()
+  include(cmake/Wheel.cmake)
 endif()
 
 if(CASTIRON_TESTS)

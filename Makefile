@@ -8,9 +8,12 @@ CXX_FILES = $(shell find include src tests examples scripts -name '*.h' -o -name
 JOBS ?= $(shell nproc)
 # A worker that tests BERT holds it in several precisions, about 3 GiB.
 TEST_JOBS ?= 2
+# The name that CMake picks by itself. pip would say g++, which ccache takes for another compiler.
+PIP_BUILD := CXX=c++ CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS)
 PACKED_MODELS := $(if $(MINILM),build/minilm)
 
-.PHONY: fuzz-readers test-aarch64 build demo test conformance fuzz models lint format gpu-pack help
+.PHONY: build demo test conformance fuzz fuzz-readers models test-aarch64 wheel test-install test-floor lint format \
+        gpu-pack help
 
 build: .venv/.installed build/build.ninja  ## Build everything, and leave the package and its command in .venv
 	@cmake --build build --parallel $(JOBS)
@@ -38,6 +41,19 @@ fuzz-readers: build  ## Fuzz each file reader for ten minutes, under ASan and UB
 
 test-aarch64: .venv/.installed  ## Cross-build the runtime for aarch64, and run its C++ tests under qemu
 	scripts/test_aarch64.sh $(JOBS)
+
+wheel: .venv/.installed  ## Write a wheel, with the system's libraries bundled, to dist/
+	@scripts/install_system_packages.sh $(BUILD_PACKAGES)
+	rm -f dist/castiron-*.whl
+	$(PIP_BUILD) $(BIN)/python -m pip wheel --no-deps --no-build-isolation --wheel-dir dist .
+
+test-install: wheel  ## Install that wheel, and then the last commit by its git URL, in new environments
+	$(PIP_BUILD) PYTHONPATH=tests $(BIN)/python -m installation install $(CURDIR)/dist/castiron-*.whl
+	$(PIP_BUILD) PYTHONPATH=tests $(BIN)/python -m installation install git+file://$(CURDIR)
+
+test-floor: .venv/.installed  ## Build and test with every dependency at its lower bound; FLOOR takes options
+	@scripts/install_system_packages.sh $(BUILD_PACKAGES)
+	$(PIP_BUILD) PYTHONPATH=tests $(BIN)/python -m installation floor $(FLOOR)
 
 lint: build  ## Run only the linters and the type checker
 	@scripts/install_system_packages.sh $(LINT_PACKAGES)

@@ -12,7 +12,7 @@ if(CASTIRON_CPU)
   find_package(OpenMP REQUIRED)
 endif()
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 
 # Sets `variable` to the folder of an installed Python package.
 function(find_python_package variable package)
@@ -25,7 +25,7 @@ endfunction()
 if(NOT CASTIRON_RUNTIME_ONLY)
   find_package(CLI11 2.1 REQUIRED)
   pkg_check_modules(LIBZIP REQUIRED IMPORTED_TARGET libzip>=1.7)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_python_package(nanobind_ROOT nanobind)
   find_package(nanobind CONFIG REQUIRED)
 endif()

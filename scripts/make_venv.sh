@@ -7,7 +7,7 @@ find_python() {
   for candidate in python3.12 "$HOME"/.pyenv/versions/3.12*/bin/python python3; do
     if "$candidate" -c '
 import ensurepip, os, sys, sysconfig
-sys.exit(sys.version_info < (3, 10) or not os.path.exists(sysconfig.get_path("include") + "/Python.h"))
+sys.exit(sys.version_info < (3, 11) or not os.path.exists(sysconfig.get_path("include") + "/Python.h"))
 ' 2>/dev/null; then
       "$candidate" -c 'import sys; print(sys.executable)'
       return 0

@@ -1,0 +1,1 @@
+"""Installs Castiron as a user would, in an environment outside the checkout."""
