@@ -19,6 +19,12 @@ class Lowering {
   Lowering(Body& body, const Schedule& schedule, Expr column, bool pairs_columns = false)
       : body_(body), schedule_(schedule), column_(std::move(column)), pairs_columns_(pairs_columns) {}
 
+  /// For a step that loads what it lists as read, and computes all else.
+  Lowering(Body& body, const Schedule& schedule, Expr column, const Group& step)
+      : Lowering(body, schedule, std::move(column)) {
+    step_ = &step;
+  }
+
   int element(const Value& node, const Shape& index) {
     if (node == by_product_) {
       return by_product_element_;  // It is read only where it is being stored.
@@ -27,7 +33,7 @@ class Lowering {
     if (const auto known = elements_.find(key); known != elements_.end()) {
       return known->second;
     }
-    const int id = schedule_.buffers.contains(node.node()) ? load(node, index) : compute(node, index);
+    const int id = is_loaded(node) ? load(node, index) : compute(node, index);
     elements_.emplace(key, id);
     return id;
   }
@@ -54,6 +60,10 @@ class Lowering {
     if (node.as<ir::Matmul>() != nullptr || node.as<ir::Convolution>() != nullptr) {
       const Expr half = pairs_columns_ ? floor_div(index.back(), floor_div(node.size(-1), 2)) : 0;
       return add({.kind = Kind::Accumulator, .dtype = node.dtype(), .index = half});
+    }
+    if (node.as<ir::GroupedMatmul>() != nullptr) {
+      const Expr first_column = substitute_variables(index.back(), Shape(kLoopVariables));
+      return add({.kind = Kind::Accumulator, .dtype = node.dtype(), .index = is_less(0, first_column)});
     }
     if (const auto* op = node.as<ir::Elementwise>()) {
       return elementwise(node, op->op, index);
@@ -91,6 +101,10 @@ class Lowering {
   }
 
  private:
+  bool is_loaded(const Value& node) const {
+    return step_ != nullptr ? has(step_->reads, node) : schedule_.buffers.contains(node.node());
+  }
+
   int add(Instruction instruction) {
     for (const int variable : symbols_in(instruction.index, Atom::Kind::Variable)) {
       if (variable < kLoopVariables) {
@@ -212,6 +226,7 @@ class Lowering {
   const Schedule& schedule_;
   Expr column_;
   bool pairs_columns_;
+  const Group* step_ = nullptr;
   Value by_product_;
   int by_product_element_ = 0;
   std::map<std::pair<const ir::Node*, Shape>, int> elements_;
@@ -244,6 +259,16 @@ std::vector<int> lower_group_into(Body& body, const Group& group, const Schedule
   }
   body.result = stores.emplace_back(lowering.store(group, point.coordinates));
   return stores;
+}
+
+Body lower_members(const Group& step, const Schedule& schedule, std::span<const MemberPoint> points,
+                   const Expr& summed_column) {
+  Body body;
+  Lowering lowering(body, schedule, summed_column, step);
+  for (const MemberPoint& point : points) {
+    body.result = lowering.store(*point.member, point.coordinates);
+  }
+  return body;
 }
 
 Body lower_operand(const Value& value, const Schedule& schedule, const Point& point) {

@@ -94,7 +94,8 @@ class Planner {
     for (const Group& group : scheduled.groups) {
       progress_("planning", 0, 0);
       const auto* matmul = group.anchor ? group.anchor.as<ir::Matmul>() : nullptr;
-      if (matmul != nullptr && !matmul->fused) {
+      const auto* grouped = group.anchor ? group.anchor.as<ir::GroupedMatmul>() : nullptr;
+      if ((matmul != nullptr && !matmul->fused) || (grouped != nullptr && !grouped->fused)) {
         plan.steps.push_back({label_of(group), library_step(group.anchor, scheduled)});
       } else {
         plan.steps.push_back({label_of(group), kernel_step(group, scheduled)});
@@ -121,7 +122,9 @@ class Planner {
   MatmulStep library_step(const ir::Value& matmul, const Schedule& scheduled) const {
     MatmulStep step{scheduled.view_of(matmul.input(0)), scheduled.view_of(matmul.input(1)), std::nullopt,
                     scheduled.view_of(matmul), generator_.capabilities.allows_tf32(matmul)};
-    if (matmul->inputs.size() > 2) {
+    if (const auto* grouped = matmul.as<ir::GroupedMatmul>()) {
+      step.groups = {scheduled.view_of(matmul.input(2)), grouped->axis == ir::GroupedMatmul::Axis::Depth};
+    } else if (matmul->inputs.size() > 2) {
       step.bias = scheduled.view_of(matmul.input(2));
     }
     return step;

@@ -69,6 +69,9 @@ Expr operations_done(const Group& group) {
     return element_count(std::span(places).first(places.size() - 1)) *
            element_count(anchor.input(1).shape()) * 2;
   }
+  if (anchor.as<ir::GroupedMatmul>() != nullptr) {
+    return element_count(anchor.input(0).shape()) * anchor.size(2) * 2;
+  }
   if (const auto* attention = anchor.as<ir::Attention>()) {
     const Expr rows = element_count(std::span(anchor.shape()).first(3));
     const Expr& keys = anchor.input(1).size(1);

@@ -36,7 +36,8 @@ HoistedProgram optimize(ir::Graph graph, const Signature& signature, const Capab
   if (enabled("join-matmuls")) {
     graph = join_matmuls(graph);  // Finds shared inputs only once they have been merged.
   }
-  graph = choose_layouts(graph, capabilities);  // Later passes must keep these operands strided.
+  graph = fit_grouped_matmuls(graph, capabilities);
+  graph = choose_layouts(graph, capabilities);  // Later passes must keep the operands of both strided.
   if (enabled("common-subexpressions")) {
     graph = eliminate_common_subexpressions(graph);  // Two users of an operand may have asked for one copy.
   }

@@ -311,7 +311,7 @@ class Fuser {
         must_store_.insert(ir::base_of(node.input(0)).node());  // Keys must be rounded, and cheap to read.
       }
     } else if (takes_epilogue(node) || node.as<ir::Matmul>() != nullptr ||
-               node.as<ir::Attention>() != nullptr) {
+               node.as<ir::GroupedMatmul>() != nullptr || node.as<ir::Attention>() != nullptr) {
       absorb_anchor(node, request);
     } else if (node.as<ir::Routine>() != nullptr) {
       group.anchor = node;

@@ -46,11 +46,14 @@ bool is_always_stored(const ir::Value& node) {
   if (node.as<ir::Concat>() != nullptr) {
     // Inlined, it reads an element of every part for each of its own.
     constexpr size_t kMostInlinedParts = 4;
-    return node->inputs.size() > kMostInlinedParts || std::ranges::any_of(node->inputs, ir::may_be_empty);
+    const auto is_stored = [](const ir::Value& part) { return part.as<ir::Stored>() != nullptr; };
+    return node->inputs.size() > kMostInlinedParts || std::ranges::all_of(node->inputs, is_stored) ||
+           std::ranges::any_of(node->inputs, ir::may_be_empty);
   }
   return node.as<ir::Stored>() != nullptr || node.as<ir::Attention>() != nullptr ||
-         node.as<ir::Scatter>() != nullptr || node.as<ir::Scan>() != nullptr ||
-         node.as<ir::Argsort>() != nullptr || node.as<ir::Routine>() != nullptr;
+         node.as<ir::GroupedMatmul>() != nullptr || node.as<ir::Scatter>() != nullptr ||
+         node.as<ir::Scan>() != nullptr || node.as<ir::Argsort>() != nullptr ||
+         node.as<ir::Routine>() != nullptr;
 }
 
 bool is_padding(const ir::Value& node) {

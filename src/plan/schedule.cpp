@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "ir/index_analysis.h"
+#include "plan/grouped_epilogues.h"
 #include "plan/in_place.h"
 #include "plan/memory.h"
 #include "plan/merge.h"
@@ -55,6 +56,7 @@ Schedule schedule(const ir::Graph& graph, std::span<const int64_t> typical_sizes
   result.groups = std::move(fusion.groups);
   result.unrolled = std::move(fusion.unrolled);
   place_updates(result, pinned.writes);
+  merge_grouped_epilogues(result);
   merge_groups(result);
   assign_scratch(result);
   return result;

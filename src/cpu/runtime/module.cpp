@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "cpu/runtime/grouped_matmul.h"
 #include "cpu/runtime/kernel_call.h"
 #include "cpu/runtime/matmul.h"
 #include "cpu/runtime/shared_object.h"
@@ -38,8 +39,10 @@ class CpuPlan final : public BoundPlan {
       }
       if (const auto* call = std::get_if<KernelStep>(&step.action)) {
         steps_.emplace_back(KernelCall(functions[call->kernel], *call, step.label, sizes));
+      } else if (const auto& product = std::get<MatmulStep>(step.action); product.groups) {
+        steps_.emplace_back(GroupedMatmul(product, sizes, code, stream));
       } else {
-        Matmul matmul(bind_matmul(std::get<MatmulStep>(step.action), sizes), code, stream);
+        Matmul matmul(bind_matmul(product, sizes), code, stream);
         workspace_bytes_ = std::max(workspace_bytes_, matmul.workspace_bytes());
         steps_.emplace_back(std::move(matmul));
       }
@@ -58,7 +61,7 @@ class CpuPlan final : public BoundPlan {
   }
 
  private:
-  std::vector<std::variant<KernelCall, Matmul>> steps_;
+  std::vector<std::variant<KernelCall, Matmul, GroupedMatmul>> steps_;
   size_t workspace_bytes_ = 0;
   int threads_ = omp_get_max_threads();
 };

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/switches.h"
 #include "codegen/row_operation.h"
+#include "cuda/compiler/grouped_kernel.h"
 #include "cuda/compiler/matmul_precision.h"
 #include "cuda/compiler/matmul_tiles.h"
 #include "cuda/compiler/routine_kernel.h"
@@ -30,6 +31,9 @@ GeneratedStep generate(const Group& group, const Schedule& schedule, bool tuned)
   if (is_routine(group)) {
     return generate_routine(group, schedule, tuned);
   }
+  if (group.anchor.as<ir::GroupedMatmul>() != nullptr) {
+    return generate_grouped_matmul(group, schedule, tuned);
+  }
   if (is_row_operation(group)) {
     return generate_row_operation(group, schedule);
   }
@@ -48,6 +52,7 @@ Generator make_generator(const std::string& architecture, bool portable, Tf32 tf
   Capabilities& capabilities = generator.capabilities;
   capabilities.library_matmul_dtypes = {DType::Float16, DType::BFloat16, DType::Float32, DType::Float64};
   capabilities.scatters_in_parallel = true;
+  capabilities.fuses_grouped_matmuls = true;
   capabilities.allows_tf32 = [tf32](const ir::Value& product) { return allows_tf32(tf32, product); };
   if (tuned && enabled("fused-matmul")) {
     capabilities.fuses_matmul = [tf32](const ir::Value& matmul) {

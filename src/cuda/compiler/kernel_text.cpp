@@ -57,8 +57,10 @@ std::string ChunkPrinter::outside_lanes(int result, const std::function<bool(con
     } else if (const std::optional<Expr> start = vector_start(instruction);
                start && instruction.kind == Kind::Load) {
       const std::string type = fmt::format("Vector<{}, {}>", storage_type(instruction.dtype), lanes_);
+      const std::string function =
+          load_function_.empty() ? type + "::load" : fmt::format("{}<{}>", load_function_, type);
       const std::string load =
-          fmt::format("{}::load(b{} + ({}))", type, instruction.buffer, printer_->index(*start));
+          fmt::format("{}(b{} + ({}))", function, instruction.buffer, printer_->index(*start));
       text += runs_ == 1 ? fmt::format("const auto v{} = {};\n", id, load)
                          : fmt::format("{} v{}[{}];\n", type, id, runs_) +
                                over_runs(fmt::format("v{}[step] = {};\n", id, load));

@@ -43,6 +43,9 @@ class ChunkPrinter {
   /// Notes that the caller has printed instruction `id`.
   void mark_printed(int id) { scope_.insert(id); }
 
+  /// Has vectors loaded by `function<Vector>(address)`.
+  void load_with(std::string_view function) { load_function_ = function; }
+
  private:
   /// The position of the first lane, if an access is contiguous and aligned.
   std::optional<Expr> vector_start(const Instruction& access) const;
@@ -54,6 +57,7 @@ class ChunkPrinter {
   BodyPrinter* printer_;
   int lanes_;
   int runs_;
+  std::string_view load_function_;
   BodyPrinter::Scope scope_;
   std::set<int> vectors_;  ///< Loads that are in scope as vectors.
 };

@@ -66,10 +66,12 @@ Body lower_epilogue(const Group& group, const Schedule& schedule, int lanes) {
   return lower_group(group, schedule, {*coordinates});
 }
 
-EpilogueCost cost_of_epilogue(const Group& group, const Schedule& schedule) {
-  EpilogueCost cost{.stored_bytes = size_of(group.destination.dtype())};
-  for (const Instruction& instruction : lower_epilogue(group, schedule, 1).instructions) {
-    if (instruction.kind == Kind::Compute) {
+EpilogueCost cost_of_epilogue(const Body& body) {
+  EpilogueCost cost{.stored_bytes = 0};
+  for (const Instruction& instruction : body.instructions) {
+    if (instruction.kind == Kind::Store) {
+      cost.stored_bytes += size_of(instruction.dtype);
+    } else if (instruction.kind == Kind::Compute) {
       cost.instructions += length_of(instruction.op);
     } else if (instruction.kind == Kind::Load && instruction.variables[kChunk]) {
       (differs_between_rows(instruction) ? cost.row_bytes : cost.column_bytes) += size_of(instruction.dtype);
@@ -78,13 +80,21 @@ EpilogueCost cost_of_epilogue(const Group& group, const Schedule& schedule) {
   return cost;
 }
 
+EpilogueCost cost_of_epilogue(const Group& group, const Schedule& schedule) {
+  return cost_of_epilogue(lower_epilogue(group, schedule, 1));
+}
+
+std::string epilogue_lambda(std::string_view loads, std::string_view stores, std::string_view math) {
+  return fmt::format(kEpilogue,
+                     fmt::arg("alias", math.empty() ? "" : fmt::format("namespace op = {};\n", math)),
+                     fmt::arg("loads", loads), fmt::arg("store", stores));
+}
+
 std::string print_epilogue(BodyPrinter& printer, int lanes) {
   const Body& body = printer.body();
   ChunkPrinter chunk(printer, lanes);
   const std::string loads = chunk.outside_lanes(body.result);
-  return fmt::format(kEpilogue,
-                     fmt::arg("alias", may_approximate(body) ? "namespace op = approximate;\n" : ""),
-                     fmt::arg("loads", loads), fmt::arg("store", chunk.store("is_own")));
+  return epilogue_lambda(loads, chunk.store("is_own"), may_approximate(body) ? "approximate" : "");
 }
 
 std::string print_sizes(const Group& group, BodyPrinter& printer) {

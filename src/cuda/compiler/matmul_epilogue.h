@@ -13,10 +13,13 @@ std::vector<std::string> epilogue_variables();
 
 Body lower_epilogue(const Group& group, const Schedule& schedule, int lanes);
 
+EpilogueCost cost_of_epilogue(const Body& body);
 EpilogueCost cost_of_epilogue(const Group& group, const Schedule& schedule);
 
 /// Defines `epilogue`.
 std::string print_epilogue(BodyPrinter& printer, int lanes);
+/// The same from its two halves. `math` names the namespace that stands in for `op`, if any.
+std::string epilogue_lambda(std::string_view loads, std::string_view stores, std::string_view math);
 
 /// The initialiser of the kernel's MatmulSizes.
 std::string print_sizes(const Group& group, BodyPrinter& printer);

@@ -2,10 +2,10 @@
 #include "base/error.h"
 #include "cuda/compiler/cuda_generator.h"
 #include "cuda/compiler/kernel_text.h"
+#include "cuda/compiler/matmul_config.h"
 #include "cuda/compiler/matmul_epilogue.h"
 #include "cuda/compiler/matmul_few_rows.h"
 #include "cuda/compiler/matmul_neighbours.h"
-#include "cuda/compiler/wgmma_text.h"
 
 namespace castiron::cuda {
 namespace {
@@ -40,22 +40,6 @@ TensorMap map_of_a(const ir::Value& product, const Schedule& schedule, const Mat
   return map;
 }
 
-// wgmma gives thread t the columns 8 p + 2 t + e, for each pair p and each e of 0 and 1. So that these are
-// its chunk, that row of the tile has to be row lanes * t + 2 p + e of b.
-TensorMap map_of_b(const ir::Value& product, const Schedule& schedule, const MatmulTiling& tiling,
-                   int parts) {
-  View view = distinct_matrices(schedule.view_of(matrices_of_b(product)));
-  const int depth = tile_depth(size_of(view.dtype));
-  if (tiling.lanes <= 2) {
-    return {view, {1, tiling.columns / parts, depth}};
-  }
-  const int pairs = tiling.lanes / 2;
-  const Expr row = view.strides[1];
-  view.shape = {view.shape[0], pairs, floor_div(view.shape[1], tiling.lanes), 2, view.shape[2]};
-  view.strides = {view.strides[0], 2 * row, tiling.lanes * row, row, 1};
-  return {view, {1, pairs, 4, 2, depth}};
-}
-
 std::string operand_config(const TensorMap& map, int stages, int sharers = 1, bool stays = false) {
   return fmt::format("OperandConfig<{}, {}, {}, {}, {}>", stages, map.view.buffer.space == Space::Weight,
                      map.view.shape[0] != 1, sharers, stays);
@@ -80,31 +64,14 @@ std::string config(const ir::Value& product, const MatmulShape& shape, const Mat
       "struct Config {{\nusing Element = {};\nusing A = {};\nusing B = {};\nusing Window = {};\n",
       storage_type(a.view.dtype), operand_config(a, tiling.a_stages),
       operand_config(b, tiling.b_stages, tiling.cluster_blocks, tiling.b_stays), window_config(product));
-  const auto define = [&](std::string_view name, auto value) {
-    text += fmt::format("static constexpr auto {} = {};\n", name, value);
-  };
-  define("kWarpgroups", tiling.warpgroups);
-  define("kSlabs", tiling.slabs);
-  define("kTakesTurns", tiling.takes_turns);
-  define("kTileRows", tiling.rows());
-  define("kTileColumns", tiling.columns);
-  define("kConsumerRegisters", tiling.consumer_registers);
-  define("kProducerRegisters", tiling.producer_registers());
+  const auto define = [&](std::string_view name, auto value) { text += constant_line(name, value); };
   define("kDepthBytes", depth_bytes(range_of(shape.k).upper, shape.element_bytes));
   define("kParts", shape.parts);
-  define("kLanes", tiling.lanes);
   define("kWholeRows", provably_divisible(shape.m, tiling.cluster_rows()));
   define("kWholeColumns", provably_divisible(shape.n * shape.parts, tiling.columns));
   define("kFillsRows", provably_less_equal(tiling.rows(), shape.m));
   define("kFillsColumns", provably_less_equal(tiling.columns, shape.n * shape.parts));
-  define("kCopiedRows", tiling.copied_rows);
-  define("kStripsAhead", tiling.strips_ahead);
-  define("kStripsGained", tiling.strips_gained);
-  return text +
-         fmt::format(
-             "static __forceinline__ void multiply(float (&sums)[kTileColumns / 2], UInt64 a, UInt64 b, "
-             "int accumulate) {{\n{}\n}}\n}};\n",
-             wgmma_of_tiles(product.input(0).dtype(), tiling.columns));
+  return text + tiling_constants(tiling) + multiply_function(a.view.dtype, tiling) + "};\n";
 }
 
 // What an im2col tensor map can describe.
@@ -157,7 +124,8 @@ GeneratedStep generate_matmul(const Group& group, const Schedule& schedule) {
   const MatmulTiling tiling =
       choose_tiling(problem_of(shape, schedule.typical_sizes, cost_of_epilogue(group, schedule)));
   TensorMap a = map_of_a(product, schedule, tiling);
-  TensorMap b = map_of_b(product, schedule, tiling, shape.parts);
+  TensorMap b =
+      map_of_columns(distinct_matrices(schedule.view_of(matrices_of_b(product))), tiling, shape.parts);
   a.rounds_to_tf32 = b.rounds_to_tf32 = a.view.dtype == DType::Float32;
   const Body body = lower_epilogue(group, schedule, tiling.lanes);
   BodyPrinter printer(body, epilogue_variables());

@@ -9,7 +9,7 @@ MatmulShape shape_of(const ir::Value& product, bool pairs_columns) {
   const Expr n = floor_div(product.size(-1), parts);
   const Expr& k = product.input(0).size(-1);
   const int element_bytes = size_of(product.input(0).dtype());
-  if (product.as<ir::Matmul>() != nullptr) {
+  if (product.as<ir::Convolution>() == nullptr) {
     return {product.size(0), product.size(1), n, k, 1, parts, element_bytes};
   }
   const Expr pixels = product.size(0) * product.size(1) * product.size(2);

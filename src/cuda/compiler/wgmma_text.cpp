@@ -25,9 +25,10 @@ std::string wgmma(DType dtype, int columns, std::string_view accumulates, std::s
 
 }  // namespace
 
-std::string wgmma_of_tiles(DType dtype, int columns) {
+std::string wgmma_of_tiles(DType dtype, int columns, bool transposes_a, bool transposes_b) {
   const int a = columns / 2;
-  const std::string_view transposes = is_half(dtype) ? ", 0, 0" : "";  // Only the half types have these.
+  const std::string transposes =
+      is_half(dtype) ? fmt::format(", {:d}, {:d}", transposes_a, transposes_b) : "";
   return wgmma(dtype, columns, fmt::format("%{}", a + 2),
                fmt::format("%{}, %{}, p, 1, 1{}", a, a + 1, transposes),
                R"("l"(a), "l"(b), "r"(accumulate))");

@@ -65,12 +65,9 @@ struct HeadQueue : TileQueue<kRows * panels_for(kWidth), kStages> {
     return tile_descriptor(this->tile() + row * kTileRowBytes) + bytes / 16;
   }
 
-  /// For a wgmma that sums along 16 rows. There the leading offset is the distance between panels.
+  /// For a wgmma that sums along 16 rows.
   UInt64 by_columns(int row) const {
-    constexpr UInt64 kLeadingOffsetField = UInt64{0x3fff} << 16;
-    constexpr UInt64 kLeadingOffset = UInt64{kPanelBytes / 16} << 16;
-    return ((tile_descriptor(this->tile()) & ~kLeadingOffsetField) | kLeadingOffset) +
-           row * kTileRowBytes / 16;
+    return panels_descriptor(this->tile(), kPanelBytes) + row * kTileRowBytes / 16;
   }
 };
 

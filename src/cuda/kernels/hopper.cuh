@@ -106,6 +106,12 @@ inline UInt64 tile_descriptor(UInt32 address) {
   return ((address & 0x3ffff) >> 4) | kLeadingOffset | kEightRowStride | kSwizzle128;
 }
 
+/// For a wgmma that sums down a tile's rows. Its other axis goes on in panels that are so far apart.
+inline UInt64 panels_descriptor(UInt32 address, int panel_bytes) {
+  constexpr UInt64 kLeadingOffsetField = UInt64{0x3fff} << 16;
+  return (tile_descriptor(address) & ~kLeadingOffsetField) | (static_cast<UInt64>(panel_bytes / 16) << 16);
+}
+
 inline void begin_wgmma() {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }

@@ -3,7 +3,8 @@
 
 #include "cuda/kernels/matmul_tiles.cuh"
 
-template <int kStageCount, bool kWeight, bool kBatched = true, int kSharingBlocks = 1, bool kStaying = false>
+template <int kStageCount, bool kWeight, bool kBatched = true, int kSharingBlocks = 1, bool kStaying = false,
+          bool kTransposed = false>
 struct OperandConfig {
   static constexpr int kStages = kStageCount;
   static constexpr bool kIsWeight = kWeight;
@@ -12,6 +13,8 @@ struct OperandConfig {
   static constexpr int kSharers = kSharingBlocks;
   /// Every tile of the result needs the same ones, and they all fit: so they are fetched once.
   static constexpr bool kStays = kStaying;
+  /// It is contiguous along m or n. Only a grouped matmul's can be.
+  static constexpr bool kIsTransposed = kTransposed;
 };
 
 template <int kTapCount, int kStep, int kTapDistance, int kPadBefore>
@@ -132,6 +135,17 @@ struct CopierOfB {
   }
 };
 
+/// A block must outlive the other blocks' arrivals at its barriers.
+template <class Operand, class Queue>
+__forceinline__ void outlive_sharers(Queue queue) {
+  if constexpr (Operand::kSharers > 1) {
+#pragma unroll 1
+    for (int stage = 0; stage < Operand::kStages; ++stage, queue.advance()) {
+      queue.emptied().wait(queue.parity ^ 1);
+    }
+  }
+}
+
 /// Run by one thread.
 template <class Config, class Queue, class Copier>
 __forceinline__ void produce(Queue queue, const Copier& copier, const MatmulTiles<Config>& tiles) {
@@ -155,12 +169,5 @@ __forceinline__ void produce(Queue queue, const Copier& copier, const MatmulTile
       break;
     }
   }
-
-  if constexpr (Copier::Operand::kSharers > 1) {
-    // The block must outlive the other blocks' arrivals at its barriers.
-#pragma unroll 1
-    for (int stage = 0; stage < Copier::Operand::kStages; ++stage, queue.advance()) {
-      queue.emptied().wait(queue.parity ^ 1);
-    }
-  }
+  outlive_sharers<typename Copier::Operand>(queue);
 }

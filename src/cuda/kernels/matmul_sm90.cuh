@@ -43,25 +43,37 @@ void release(Barrier emptied) {
   }
 }
 
-template <class Config>
+constexpr int kUnitBytes = 16;  // What a descriptor counts in.
+constexpr int kSlabUnits = kSlabRows * kTileRowBytes / kUnitBytes;
+
+/// Describes a tile from so many units of k on. A transposed one has a row for each k, in panels of a slab's
+/// size.
+template <class Operand>
+UInt64 descriptor_from(UInt32 tile, int units) {
+  constexpr int kElementsInUnit = 8;
+  return Operand::kIsTransposed ? panels_descriptor(tile, kSlabRows * kTileRowBytes) +
+                                      units * kElementsInUnit * kTileRowBytes / kUnitBytes
+                                : tile_descriptor(tile) + units;
+}
+
+template <class Config, int kSlabs>
 __forceinline__ void multiply_step(TileSums<Config>& sums, UInt32 a, UInt32 b, bool is_first) {
-  constexpr int kUnitBytes = 16;  // What a descriptor counts in.
   constexpr int kWgmmaUnits = 2;
-  constexpr int kSlabUnits = kSlabRows * kTileRowBytes / kUnitBytes;
   begin_wgmma();
 #pragma unroll
   for (int k = 0; k < Config::kDepthBytes / kUnitBytes; k += kWgmmaUnits) {
 #pragma unroll
-    for (int slab = 0; slab < Config::kSlabs; ++slab) {
-      Config::multiply(sums[slab], tile_descriptor(a) + slab * kSlabUnits + k, tile_descriptor(b) + k,
-                       !is_first || k > 0);
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      Config::multiply(sums[slab], descriptor_from<typename Config::A>(a, k) + slab * kSlabUnits,
+                       descriptor_from<typename Config::B>(b, k), !is_first || k > 0);
     }
   }
   commit_wgmma();
 }
 
-/// The mainloop. A pair of tiles is released once the wgmma after theirs has been issued.
-template <class Config, class QueueA, class QueueB, class AllIssued>
+/// The mainloop, over a consumer's first kSlabs. A pair of tiles is released once the wgmma after theirs has
+/// been issued.
+template <class Config, int kSlabs = Config::kSlabs, class QueueA, class QueueB, class AllIssued>
 __forceinline__ void multiply_tiles(TileSums<Config>& sums, QueueA& a, QueueB& b, int own_row, int steps,
                                     const AllIssued& all_issued) {
   Barrier used_a = a.emptied();
@@ -75,7 +87,7 @@ __forceinline__ void multiply_tiles(TileSums<Config>& sums, QueueA& a, QueueB& b
   for (int step = 0; step < steps; ++step) {
     b.filled().wait(b.parity);
     a.filled().wait(a.parity);
-    multiply_step<Config>(sums, a.tile() + own_row * kTileRowBytes, b.tile(), step == 0);
+    multiply_step<Config, kSlabs>(sums, a.tile() + own_row * kTileRowBytes, b.tile(), step == 0);
     wait_for_wgmma<1>();
     if (step > 0) {
       release_used();
@@ -150,10 +162,10 @@ __forceinline__ void consume(QueueA a, QueueB b, int warp, const MatmulTiles<Con
 }
 
 /// The consumer warpgroups come first in the block, then the producers of a and of b.
-template <class Config, class Epilogue>
-__forceinline__ void matmul(const TensorMap& map_a, const TensorMap& map_b, MatmulSizes sizes,
-                            bool runs_backwards, bool bans_tf32, const NextWeight& next_weight,
-                            const Epilogue& epilogue) {
+/// Each is given the queues that it works on.
+template <class Config, class ProduceA, class ProduceB, class Consume>
+__forceinline__ void run_warps(const TensorMap& map_a, const TensorMap& map_b, const ProduceA& produce_a,
+                               const ProduceB& produce_b, const Consume& consume_both) {
   using QueueA = TileQueue<Config::kTileRows, Config::A::kStages>;
   using QueueB = TileQueue<Config::kTileColumns, Config::B::kStages>;
   constexpr int kConsumerWarps = Config::kWarpgroups * kWarpsInGroup;
@@ -163,18 +175,17 @@ __forceinline__ void matmul(const TensorMap& map_a, const TensorMap& map_b, Matm
   const UInt32 barriers = shared_address(shared) + QueueA::kBytes + QueueB::kBytes;
   const QueueA a{shared_address(shared), barriers};
   const QueueB b{shared_address(shared) + QueueA::kBytes, barriers + QueueA::kBarrierBytes};
-  const MatmulTiles<Config> tiles{sizes, runs_backwards};
 
   const int warp = uniform_warp();
   if (warp == kConsumerWarps) {
     prefetch(map_a);
-    a.initialize(kWarpsOnTile);
+    a.initialize(kWarpsOnTile * Config::A::kSharers);
   } else if (warp == kConsumerWarps + 1) {
     prefetch(map_b);
     b.initialize(kWarpsOnTile * Config::B::kSharers);
   }
   __syncthreads();
-  if constexpr (MatmulTiles<Config>::kClusterBlocks > 1) {
+  if constexpr (Config::A::kSharers * Config::B::kSharers > 1) {
     synchronize_cluster();
   }
 
@@ -183,16 +194,30 @@ __forceinline__ void matmul(const TensorMap& map_a, const TensorMap& map_b, Matm
       shrink_registers<Config::kProducerRegisters>();
     }
     if (warp == kConsumerWarps && is_elected()) {
-      produce(a, CopierOfA<Config>{map_a, sizes}, tiles);
-      next_weight.prefetch();
+      produce_a(a);
     }
     if (warp == kConsumerWarps + 1 && is_elected()) {
-      produce(b, CopierOfB<Config>{map_b, sizes}, tiles);
+      produce_b(b);
     }
   } else {
     if constexpr (Config::kConsumerRegisters > 0) {
       grow_registers<Config::kConsumerRegisters>();
     }
-    consume<Config>(a, b, warp, tiles, bans_tf32, epilogue);
+    consume_both(a, b, warp);
   }
+}
+
+template <class Config, class Epilogue>
+__forceinline__ void matmul(const TensorMap& map_a, const TensorMap& map_b, MatmulSizes sizes,
+                            bool runs_backwards, bool bans_tf32, const NextWeight& next_weight,
+                            const Epilogue& epilogue) {
+  const MatmulTiles<Config> tiles{sizes, runs_backwards};
+  run_warps<Config>(
+      map_a, map_b,
+      [&](auto a) {
+        produce(a, CopierOfA<Config>{map_a, sizes}, tiles);
+        next_weight.prefetch();
+      },
+      [&](auto b) { produce(b, CopierOfB<Config>{map_b, sizes}, tiles); },
+      [&](auto a, auto b, int warp) { consume<Config>(a, b, warp, tiles, bans_tf32, epilogue); });
 }

@@ -1,0 +1,96 @@
+#include <algorithm>
+
+#include "ir/builder.h"
+#include "ir/grouped_matmul.h"
+#include "ir/index_analysis.h"
+#include "passes/operand_layouts.h"
+#include "passes/passes.h"
+#include "runtime/program.h"
+
+namespace castiron {
+namespace {
+
+using ir::ScalarOp;
+using ir::Value;
+
+bool cuts_rows(const Value& matmul) {
+  return matmul.as<ir::GroupedMatmul>()->axis == ir::GroupedMatmul::Axis::Rows;
+}
+
+Value reduced_sum(const Value& matmul) {
+  const Value& ends = matmul.input(2);
+  Shape shape = matmul.shape();
+  shape.push_back(matmul.input(0).size(2));
+  const Shape at = coordinates_of(shape);
+  const int cut_axis = cuts_rows(matmul) ? 1 : 3;
+  const Value group =
+      ir::reindex(ir::stored(ir::group_of_each(ends, shape[cut_axis])), shape, {at[cut_axis]});
+  const Value matrix = cuts_rows(matmul)
+                           ? ir::elementwise(ScalarOp::Minimum, {group, ir::iota(ends.size(0) - 1)})
+                           : ir::iota(at[0], shape);
+
+  const Value a = ir::reindex(matmul.input(0), shape, {0, at[1], at[3]});
+  const Value b =
+      ir::gather(matmul.input(1), shape, {cuts_rows(matmul) ? matrix : ir::iota(0), at[2], at[3]});
+  const Value terms =
+      ir::where(ir::elementwise(ScalarOp::Equal, {group, matrix}), a * b, ir::constant(0.0, a.dtype()));
+  return ir::convert(ir::reshape(ir::reduce(ir::ReduceOp::Sum, terms, {3}), matmul.shape()), matmul.dtype());
+}
+
+// `matrices` with rows that are contiguous, aligned and apart, and that end in zeros up to the next
+// alignment.
+Value with_whole_rows(const Value& matrices) {
+  const Expr& length = matrices.size(2);
+  const int64_t aligned_elements = kTensorAlignment / size_of(matrices.dtype());
+  const Expr padding = ceil_div(length, aligned_elements) * aligned_elements - length;
+  const auto is_apart = [&](int axis) {
+    return matrices.size(axis) == 1 || provably_less_equal(length, ir::as_strided(matrices)->strides[axis]);
+  };
+  if (padding == 0 && has_aligned_rows(matrices) && is_apart(0) && is_apart(1) &&
+      !ir::is_widening(ir::base_of(matrices))) {
+    return matrices;
+  }
+  const Value padded = ir::pad(matrices, 2, 0, padding, ir::constant(0.0, matrices.dtype()));
+  return ir::slice(ir::stored(padded), 2, 0, length);
+}
+
+Value laid_out(const Value& operand, DType dtype, bool along_k) {
+  const auto flipped = [&](const Value& x) { return along_k ? x : ir::transpose(x, 1, 2); };
+  return flipped(with_whole_rows(ir::convert(flipped(operand), dtype)));
+}
+
+// Operands are never contiguous along the axis that is cut: a group could then start at any alignment.
+Value fit(const Value& matmul, const Capabilities& capabilities) {
+  const auto can_multiply = [&](DType dtype) {
+    return capabilities.fuses_grouped_matmuls
+               ? is_half(dtype) || dtype == DType::Float32
+               : std::ranges::count(capabilities.library_matmul_dtypes, dtype) > 0;
+  };
+  const Value& a = matmul.input(0);
+  const Value& b = matmul.input(1);
+  const DType dtype = can_multiply(a.dtype()) ? a.dtype() : compute_type(a.dtype());
+  if (!can_multiply(dtype)) {
+    return reduced_sum(matmul);
+  }
+
+  const std::optional<ir::Strided> view_of_b = ir::as_strided(b);
+  const bool b_is_transposed = view_of_b && view_of_b->strides[1] == 1 && b.size(2) != 1;
+  ir::GroupedMatmul op = *matmul.as<ir::GroupedMatmul>();
+  op.fused = capabilities.fuses_grouped_matmuls;
+  const Value& ends = matmul.input(2);
+  const Value product(
+      op, dtype == a.dtype() ? matmul.dtype() : dtype, matmul.shape(),
+      {laid_out(a, dtype, cuts_rows(matmul)), laid_out(b, dtype, cuts_rows(matmul) && !b_is_transposed),
+       ends.as<ir::Reindex>() != nullptr ? ir::stored(ends) : ends});
+  return ir::convert(product, matmul.dtype());
+}
+
+}  // namespace
+
+ir::Graph fit_grouped_matmuls(const ir::Graph& graph, const Capabilities& capabilities) {
+  return ir::rewrite(graph, [&](const Value& node, const Value&) {
+    return node.as<ir::GroupedMatmul>() != nullptr ? fit(node, capabilities) : node;
+  });
+}
+
+}  // namespace castiron
