@@ -3,7 +3,7 @@
 # PyTorch comes first, so that its OpenMP and CUDA libraries are the ones that the process shares.
 import torch as _torch  # noqa: F401
 
-from castiron import ops
+from castiron import nn, ops
 from castiron._accuracy import MismatchError
 from castiron._autocast import Autocast
 from castiron._compile import compile, load
@@ -22,6 +22,7 @@ __all__ = [
     "Report",
     "compile",
     "load",
+    "nn",
     "ops",
     "verify",
 ]

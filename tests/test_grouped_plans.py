@@ -1,0 +1,92 @@
+"""Grouped matmuls inside compiled models: which steps they take, and that those are right."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pytest
+import torch
+from torch import Tensor
+from torch.export import Dim
+
+import expert_references as plain
+from castiron import ops
+from operator_support import judge
+from support import Target, build, kinds, runnable
+
+COUNTS = torch.tensor([0, 131, 1, 168])
+ROWS = Dim("rows", max=1 << 16)
+
+
+def randn(*shape: int) -> Tensor:
+    return (torch.randn(shape) * shape[-1] ** -0.25).bfloat16()
+
+
+def test_a_mixture_is_native_and_its_activation_an_epilogue(target: Target) -> None:
+    def mixture(x: Tensor, expert_ids: Tensor, probs: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
+        copies, split_sizes, weights, rows = ops.permute(x, expert_ids, 4, probs)
+        return ops.combine(ops.grouped_mlp(copies, split_sizes, weights, w1, w2), rows)
+
+    def dense(x: Tensor, expert_ids: Tensor, probs: Tensor, w1: Tensor, w2: Tensor) -> Tensor:
+        hidden = plain.activate((x @ w1.mT).flatten(0, 1), "swiglu", None, {}).unflatten(0, (4, -1))
+        by_expert = (hidden @ w2.mT).transpose(0, 1)
+        return (by_expert.take_along_dim(expert_ids[..., None], 1) * probs[..., None]).sum(1)
+
+    def call(tokens: int) -> tuple[Tensor, ...]:
+        return (
+            randn(tokens, 64),
+            torch.randint(4, (tokens, 2)),
+            randn(tokens, 2),
+            randn(4, 256, 64),
+            randn(4, 64, 128),
+        )
+
+    compiled = build(target, mixture, call(50), dynamic_shapes=({0: ROWS},) * 3 + (None, None))
+    if target.is_gpu:
+        first = kinds(compiled).index("grouped_matmul")
+        assert kinds(compiled)[first:] == ["grouped_matmul", "grouped_matmul", "loop"]
+    for tokens in (50, 301):
+        judge(target, compiled, dense, *call(tokens))
+
+
+@pytest.mark.parametrize(("activation", "constants"), [("swiglu", []), ("geglu", [1.702, 1.0, -7.0, 7.0])])
+def test_training_stores_from_the_epilogues(hopper: Target, activation: str, constants: list[float]) -> None:
+    def step(x: Tensor, counts: Tensor, probs: Tensor, w1: Tensor, w2: Tensor, saved: Tensor) -> Any:
+        options, ours = (activation, constants, 32), torch.ops.castiron
+        y, inner = ours.grouped_mlp(x, counts, probs, w1, w2, None, None, *options, False, None, True)
+        return inner, ours.grouped_activation_backward(y, counts, probs, w2, saved, None, *options, None)
+
+    arguments = (
+        randn(300, 64),
+        COUNTS,
+        torch.rand(300),
+        randn(4, 2048, 64),
+        randn(4, 64, 1024),
+        randn(300, 2048),
+    )
+    assert kinds(build(hopper, step, arguments)) == ["scan", *["grouped_matmul"] * 3, "reduction"]
+
+
+def test_a_weight_gradient_accumulates_in_its_epilogue(gpu_target: Target) -> None:
+    def accumulate(dy: Tensor, x: Tensor, ends: Tensor, out: Tensor) -> Tensor:
+        ops.grouped_wgrad(dy.T, x, ends, out=out, accumulate=True)
+        return ends
+
+    arguments = randn(300, 256), randn(300, 128), COUNTS.cumsum(0), torch.zeros(4, 256, 128)
+    compiled = build(gpu_target, accumulate, arguments)
+    assert sorted(kinds(compiled)) == ["grouped_matmul", "loop", "scan"]  # the loop copies `ends`
+
+
+def test_each_form_of_grouped_mm(target: Target) -> None:
+    def model(x: Tensor, weights: Tensor, ends: Tensor) -> tuple[Tensor, ...]:
+        gate, up = torch._grouped_mm(x, weights.mT, ends).chunk(2, dim=1)
+        by_columns = torch._grouped_mm(weights, x.T, ends)
+        return gate.relu() * up, by_columns, torch._grouped_mm(x.T, x, ends)
+
+    def loops(x: Tensor, weights: Tensor, ends: Tensor) -> tuple[Tensor, ...]:
+        product = plain.grouped_linear(x, COUNTS, weights)
+        gate, up = product.chunk(2, dim=1)
+        return gate.relu() * up, product.T, plain.grouped_wgrad(x.T, x, ends)
+
+    arguments = randn(304, 40), randn(4, 48, 40), COUNTS.cumsum(0).int()
+    judge(target, runnable(target, model, arguments), loops, *arguments)
