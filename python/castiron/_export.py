@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch._export.serde import schema, serialize
 from torch._export.verifier import TrainingIRVerifier
-from torch.export import ExportedProgram, ExportGraphSignature
+from torch.export import ExportedProgram, ExportGraphSignature, ShapesCollection
 from torch.export.graph_signature import InputKind
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import _pytree as pytree
@@ -21,11 +21,14 @@ from castiron._fake_corrections import corrected_fakes
 from castiron._native import Error
 from castiron._recurrent import traced_by_shape
 from castiron._serializer import make_serializer
+from castiron._watch import tensors_of
 
 
 def export(
     model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None, dynamic_shapes: Any
 ) -> ExportedProgram:
+    args, kwargs, dynamic_shapes = _with_distinct_tensors(model, args, kwargs, dynamic_shapes)
+
     def trace() -> ExportedProgram:
         with torch.no_grad(), traced_by_shape(), corrected_fakes():
             return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
@@ -136,6 +139,20 @@ def example_device(program: ExportedProgram) -> torch.device:
     values = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
     devices = [value.device for value in reversed(values) if isinstance(value, Tensor)]  # inputs come last
     return next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
+
+
+def _with_distinct_tensors(
+    model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any] | None, dynamic_shapes: Any
+) -> tuple[tuple[Any, ...], dict[str, Any] | None, Any]:
+    """Given one tensor for two inputs, or a weight for an input, export would read only one of them."""
+    weights = tensors_of(model).values() if isinstance(model, nn.Module) else ()
+    examples = [id(each) for each in pytree.tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+    if len(set(examples) - set(map(id, weights))) == len(examples):
+        return args, kwargs, dynamic_shapes
+    if isinstance(dynamic_shapes, ShapesCollection):  # which knows the tensors by identity
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(model, args, kwargs)
+    args, kwargs = pytree.tree_map_only(Tensor, Tensor.detach, (args, kwargs))
+    return args, kwargs, dynamic_shapes
 
 
 def _name_tuple_classes(spec: pytree.TreeSpec) -> None:
