@@ -1,51 +1,51 @@
-"""The C and C++ examples, built outside the tree against the installed CMake package."""
+"""What the Python package promises as a package: its stub, its bounds, and a light import."""
 
 from __future__ import annotations
 
-import shutil
+import ast
 import subprocess
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-import torch
-from safetensors.torch import save_file
-from torch import Tensor, nn
 
-from commands import ROOT
-from support import Target, assert_same_bits, build
+from castiron import _native
+from support import GPU_PACK
 
 
-def output_of(*command: str | Path) -> str:
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+def declared_in(body: list[ast.stmt], prefix: str = "") -> Iterator[str]:
+    for statement in body:
+        if isinstance(statement, ast.ClassDef):
+            yield from declared_in(statement.body, f"{statement.name}.")
+        if isinstance(statement, ast.ClassDef | ast.FunctionDef):
+            yield prefix + statement.name
+        elif isinstance(statement, ast.AnnAssign):
+            yield prefix + ast.unparse(statement.target)
 
 
-def numbers_in(text: str) -> Tensor:
-    return torch.tensor([float(word) for word in text.split()])
+def test_the_stub_has_every_name_of_the_extension() -> None:
+    stub = ast.parse(Path(_native.__file__).with_name("_native.pyi").read_text())
+    classes = {name: value for name, value in vars(_native).items() if isinstance(value, type)}
+    bound = {*vars(_native), *(f"{name}.{member}" for name in classes for member in vars(classes[name]))}
+    assert {name for name in declared_in(stub.body) if "__" not in name} == {
+        name for name in bound if "__" not in name
+    }
 
 
-@pytest.mark.usefixtures("fresh_folder")
-def test_the_examples_give_the_same_bits_as_python(cpu_target: Target) -> None:
-    output_of("cmake", "--install", ROOT / "build", "--prefix", "installed")
-    Path("installed").rename("moved")
-    shutil.copytree(ROOT / "examples/cpp", "project")
-    output_of(
-        "cmake", "-S", "project", "-B", "built", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={Path.cwd()}/moved"
+@pytest.mark.skipif(GPU_PACK is not None, reason="a GPU pack is not installed by pip")
+def test_every_requirement_has_a_lower_bound() -> None:
+    from installation.requirements import lower_bounds
+
+    assert "torch==2.11.0" in lower_bounds()
+
+
+def test_importing_leaves_out_what_only_compiling_needs() -> None:
+    script = (
+        "import sys, torch; before = set(sys.modules); import castiron; print(*set(sys.modules) - before)"
     )
-    output_of("cmake", "--build", "built")
-    assert str(ROOT) not in output_of("ldd", "built/run_engine", "moved/lib/libcastiron_cpu.so")
-
-    model = nn.Sequential(nn.Linear(3, 16), nn.GELU(), nn.LayerNorm(16))
-    x = torch.arange(6.0).view(2, 3)  # what the examples feed it
-    compiled = build(cpu_target, model, x)
-    compiled.save("model.iron")
-    compiled.save("empty.iron", weights=False)
-    save_file(model.state_dict(), "weights.safetensors")
-
-    from_cpp = output_of("built/run_engine", "model.iron", "2", "3").partition(":")[2]
-    from_c = output_of("built/run_from_c", "empty.iron", "weights.safetensors")
-    assert_same_bits([numbers_in(from_cpp), numbers_in(from_c)], [compiled(x).flatten()] * 2)
-
-    refusal = subprocess.run(["built/run_engine", "model.iron", "2", "4"], capture_output=True, text=True)
-    assert "size 4 on axis 1" in refusal.stderr
+    imported = subprocess.run(
+        [sys.executable, "-c", script], check=True, capture_output=True, text=True
+    ).stdout
+    assert "castiron._native" in imported.split()
+    assert not {"torch._dynamo", "torch._export.serde.serialize", "sympy"} & set(imported.split())

@@ -24,7 +24,8 @@ def check_install(environment: Environment, source: str) -> None:
 
 def check_floor(environment: Environment, tests: list[str]) -> None:
     environment.install([*lower_bounds(), oldest_cmake()])
-    environment.run("pip", "install", "--no-build-isolation", f"-Cbuild-dir={ROOT}/build-floor", ROOT)
+    with TemporaryDirectory(prefix="build-floor-", dir=ROOT) as build:  # where ccache's entries serve it
+        environment.run("pip", "install", "--quiet", "--no-build-isolation", f"-Cbuild-dir={build}", ROOT)
     environment.run("python", FIRST_USE)
     environment.run("python", "-m", "pytest", "--quiet", "--numprocesses=1", *tests, cwd=ROOT)
 

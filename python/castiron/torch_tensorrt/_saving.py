@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.export import ExportedProgram, ExportGraphSignature
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind, OutputSpec, TensorArgument
+from torch.utils import _pytree as pytree
 
 import castiron
 from castiron import _export
@@ -51,19 +52,14 @@ def save(
     if not file_path:
         raise Error("save needs a file_path.")
     program = module if isinstance(module, ExportedProgram) else _as_program(module)
-    if output_format == "exported_program":
-        with open(file_path, "wb") as file:  # Given a path, PyTorch complains unless it ends in .pt2.
-            torch.export.save(program, file, extra_files=extra_files, pickle_protocol=pickle_protocol)
-        return
-    args, kwargs = program.example_inputs
-    if kwargs:
-        raise Error("TorchScript takes no keyword inputs. Use output_format='exported_program'.")
-    # Tracing runs the engine, which may write to its inputs.
-    args = torch.utils._pytree.tree_map_only(Tensor, Tensor.clone, args)
-    unchecked: Any = program.module(check_guards=False)
-    unchecked.validate_inputs = False  # The engine checks them, and the tracer could not.
-    script = torch.jit.trace(unchecked, args, check_trace=False, strict=False)
-    torch.jit.save(script, file_path, _extra_files=extra_files)
+    # The file appears whole or not at all. PyTorch warns of any other name than this for a program.
+    with TemporaryDirectory(dir=Path(file_path).parent) as folder:
+        draft = Path(folder, "model.pt2")
+        if output_format == "exported_program":
+            torch.export.save(program, draft, extra_files=extra_files, pickle_protocol=pickle_protocol)
+        else:
+            torch.jit.save(_as_script(program), draft, _extra_files=extra_files)
+        draft.replace(file_path)
 
 
 def load(
@@ -81,7 +77,7 @@ def load(
     except (OSError, zipfile.BadZipFile) as error:
         raise Error(f"cannot load '{file_path}': {error}. For an engine file, use castiron.load.") from error
     if is_exported:
-        with open(file_path, "rb") as file:
+        with open(file_path, "rb") as file:  # Given a path, PyTorch warns unless it ends in .pt2.
             return torch.export.load(file, extra_files=extra_files)
     return torch.jit.load(file_path, _extra_files=extra_files)
 
@@ -107,6 +103,16 @@ def engine_in(engine_file: Tensor) -> castiron.Module:
         attributes["engine"] = engine_from(memoryview(data))
     engine: castiron.Module = attributes["engine"]
     return engine
+
+
+def _as_script(program: ExportedProgram) -> Any:
+    # Tracing runs the engine, which may write to its inputs.
+    args, kwargs = pytree.tree_map_only(Tensor, Tensor.clone, program.example_inputs)
+    if kwargs:
+        raise Error("TorchScript takes no keyword inputs. Use output_format='exported_program'.")
+    unchecked: Any = program.module(check_guards=False)
+    unchecked.validate_inputs = False  # The engine checks them, and the tracer could not.
+    return torch.jit.trace(unchecked, args, check_trace=False, strict=False)
 
 
 def _as_program(module: nn.Module) -> ExportedProgram:
