@@ -39,7 +39,7 @@ fuzz: build  ## Compare 5,000 random programs with eager; FUZZ takes options
 fuzz-readers: build  ## Fuzz each file reader for ten minutes, under ASan and UBSan; FUZZ takes options
 	PYTHONPATH=tests $(BIN)/python -m readers $(FUZZ)
 
-test-aarch64: .venv/.installed  ## Cross-build the runtime for aarch64, and run its C++ tests under qemu
+test-aarch64: build  ## Cross-build the runtime for aarch64, and run its C++ tests under qemu
 	scripts/test_aarch64.sh $(JOBS)
 
 wheel: .venv/.installed  ## Write a wheel, with the system's libraries bundled, to dist/

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Cross-builds the runtime and its CPU back end for aarch64, and runs their tests under qemu. The argument is
-# the number of jobs.
+# Cross-builds the runtime and its CPU back end for aarch64, and runs their tests and a compiled model under
+# qemu. The argument is the number of jobs.
 set -eu
 
 build=$PWD/build/aarch64
@@ -28,3 +28,4 @@ cmake -S . -B "$build" -G Ninja --toolchain cmake/aarch64.cmake -DPython_EXECUTA
   -DCASTIRON_RUNTIME_ONLY=ON -DCASTIRON_CUDA=OFF -DCASTIRON_TESTS=ON
 cmake --build "$build" --parallel "$1"
 qemu-aarch64 -L "$AARCH64_ROOT" "$build/bin/castiron_tests" --gtest_brief=1
+.venv/bin/python -m pytest --quiet tests/on_aarch64.py

@@ -32,15 +32,42 @@ GRAPH = "model/models/model.json"
 COMPILE = "castiron compile model.pt2 -o model.iron"
 
 
+class Cache(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.embed = nn.Embedding(10, 64)
+        self.rows = nn.Buffer(torch.ones(8, 64))
+        self.counts = nn.Buffer(torch.zeros(8, dtype=torch.int64))
+
+    def forward(self, ids: Tensor, positions: Tensor) -> Tensor:
+        self.rows.index_put_((positions,), self.embed(ids))
+        self.counts.index_add_(0, positions, torch.ones_like(positions))
+        return self.rows.sum(0) + self.counts[0]
+
+
+def test_a_bad_index_fails_only_its_call(target: Target) -> None:
+    model = Cache().to(target.device)
+    good, bad = torch.tensor([[2, 3], [2, 99]], device=target.device)
+    runnable(target, model, (good, good + 1)).save("model.iron")
+    compiled = castiron.load("model.iron", check_indices=True)
+
+    # Position 0 stands in for a bad one, and must keep what it holds.
+    for _ in range(3):
+        for ids, positions in [(bad, good), (good, bad)]:
+            with pytest.raises(castiron.Error, match="index out of range in"):
+                compiled(ids, positions)
+        torch.testing.assert_close(compiled(good, good), model(good, good))
+
+
 def test_running_out_of_gpu_memory_fails_only_its_call(gpu_target: Target) -> None:
     def forward(x: Tensor) -> Tensor:
         return (x @ x.T).sort().values.sum(1)
 
     x = torch.randn(32, 1, device=gpu_target.device)
-    compiled = runnable(gpu_target, forward, x, dynamic_shapes=({0: Dim("rows", max=1 << 19)},))
+    compiled = runnable(gpu_target, forward, x, dynamic_shapes=({0: Dim("rows", max=1 << 18)},))
     expected = [compiled(x) for _ in range(3)][-1]
     with pytest.raises(castiron.Error, match="cannot allocate"):
-        compiled(x.new_ones(1 << 19, 1))  # the product alone is a terabyte
+        compiled(x.new_ones(1 << 18, 1))  # the product alone is 256 GiB
     assert_same_bits([compiled(x), compiled(x)], [expected, expected])
 
 

@@ -26,10 +26,11 @@ class Program:
     def save(self, path: str | PathLike[str], weights: dict[str, Tensor], with_weights: bool, /) -> None: ...
 
 class StartOptions:
-    """See EngineOptions in include/castiron/engine.h."""
+    """See src/python/runner.h."""
 
     weight_budget: int | None
     check_indices: bool
+    keeps_scratch: bool
 
 class Runner:
     """A program and its weights, loaded on their device."""

@@ -23,7 +23,7 @@ void check_json_limits(std::string_view text) {
     } else if (character == ']' || character == '}') {
       --depth;
     } else if ((character == '[' || character == '{') && ++depth > kDeepestJson) {
-      fail("the JSON is nested more than {} deep", kDeepestJson);
+      fail("the JSON is malformed, or nested more than {} deep", kDeepestJson);
     }
   }
 }

@@ -82,9 +82,9 @@ Program compile_archive(const Archive& archive, const CompileArguments& argument
 
 Engine load_engine(const CallArguments& arguments, const CodeWrapper& wrap_code) {
   const EngineFile file(arguments.engine);
-  Engine engine =
-      make_engine(file.program(), file.weights(),
-                  {.device = arguments.device, .weight_budget = arguments.weight_budget}, wrap_code);
+  Engine engine = make_engine(file.program(), file.weights(),
+                              {.device = arguments.device, .weight_budget = arguments.weight_budget},
+                              {.wrap_code = wrap_code});
   if (!arguments.weights.empty()) {
     engine.refit(read_weight_files(arguments.weights));
   }

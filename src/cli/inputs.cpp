@@ -20,6 +20,12 @@
 namespace castiron::cli {
 namespace {
 
+#if defined(__aarch64__)
+using Float16 = __fp16;  // There, C++ has _Float16 only from GCC 13 on.
+#else
+using Float16 = _Float16;
+#endif
+
 Tensor read_one(const std::string& name, const std::filesystem::path& path) {
   if (path.extension() != ".safetensors") {
     return read_npy(path);
@@ -74,7 +80,7 @@ void fill_seeded(const Tensor& tensor, DType dtype, std::mt19937& random) {
     case DType::Float8E5M2:
       // In both formats, any byte with this exponent bit clear is a finite number below 2.
       return fill<uint8_t>(tensor, [&] { return random() & ~0x40U; });
-    case DType::Float16: return fill<_Float16>(tensor, [&] { return static_cast<_Float16>(normal()); });
+    case DType::Float16: return fill<Float16>(tensor, [&] { return static_cast<Float16>(normal()); });
     case DType::BFloat16:
       return fill<uint16_t>(tensor, [&] { return std::bit_cast<uint32_t>(normal()) >> 16; });
     case DType::Float32: return fill<float>(tensor, normal);

@@ -152,7 +152,7 @@ class Planner {
 };
 
 Generator generator_for(const std::string& target, const CompileOptions& options) {
-  if (target == "cpu" || cpu_runs(target)) {
+  if (target == "cpu" || target == "aarch64" || cpu_runs(target)) {
     return cpu::make_generator(target == "cpu" ? cpu_architecture() : target);
   }
   return cuda::make_generator(target, options.portable, options.allow_tf32);

@@ -82,7 +82,8 @@ void bind_program(nb::module_& module) {
   nb::class_<StartOptions>(module, "StartOptions")
       .def(nb::init<>())
       .def_rw("weight_budget", &StartOptions::weight_budget)
-      .def_rw("check_indices", &StartOptions::check_indices);
+      .def_rw("check_indices", &StartOptions::check_indices)
+      .def_rw("keeps_scratch", &StartOptions::keeps_scratch);
 
   nb::class_<Program>(module, "Program")
       .def_prop_rw(

@@ -23,7 +23,8 @@ Runner Runner::start(const Program& program, const WeightSource& weights, int gp
                         .draw_seed = torch_seeds(device),
                         .share = lender != nullptr ? &lender->engine() : nullptr,
                         .weight_budget = options.weight_budget,
-                        .check_indices = options.check_indices});
+                        .check_indices = options.check_indices},
+                       {.keeps_scratch = options.keeps_scratch});
   };
   return {make(), options};
 }
@@ -37,9 +38,10 @@ Runner Runner::with_weight_budget(std::optional<size_t> budget) const {
   synchronize(engine_.device());
   const bool can_share =
       std::ranges::any_of(program_of(engine_).signature.weights, is_lasting_name, &WeightSpec::name);
+  StartOptions options = options_;
+  options.weight_budget = budget;
   return start(program_of(engine_), weights_of(engine_), engine_.device().device_id,
-               can_share ? this : nullptr,
-               {.weight_budget = budget, .check_indices = options_.check_indices});
+               can_share ? this : nullptr, options);
 }
 
 Runner::Runner(Engine engine, const StartOptions& options)

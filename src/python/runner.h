@@ -16,10 +16,11 @@
 
 namespace castiron::python {
 
-/// The EngineOptions that are Python's to choose.
+/// The EngineOptions and FrontOptions that are Python's to choose.
 struct StartOptions {
   std::optional<size_t> weight_budget;
   bool check_indices = false;
+  bool keeps_scratch = true;
 };
 
 class Runner {

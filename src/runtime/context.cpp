@@ -76,7 +76,10 @@ class ContextState {
     }
     copy_back_written_inputs(ordered_, stream);
 
-    if (engine_->code->is_capturing(stream)) {
+    if (!engine_->keeps_scratch) {
+      scratch_ = {};
+      staging_ = {};
+    } else if (engine_->code->is_capturing(stream)) {
       scratch_.retain();
       staging_.retain();
     }

@@ -73,17 +73,18 @@ void set_up_code(EngineState& engine, const EngineOptions& options, const CodeWr
 }  // namespace
 
 Engine make_engine(Program program, const WeightSource& weights, const EngineOptions& options,
-                   const CodeWrapper& wrap_code) {
+                   const FrontOptions& front) {
   auto engine = std::make_shared<EngineState>();
   const bool is_cpu = program.target.device == Target::Device::Cpu;
   engine->program =
       is_cpu ? std::move(program) : select_target(std::move(program), cuda_architecture(options.device));
   engine->device = is_cpu ? kHost : DLDevice{kDLCUDA, options.device};
-  set_up_code(*engine, options, wrap_code);
+  set_up_code(*engine, options, front.wrap_code);
   engine->allocator = options.allocator ? options.allocator : default_allocator(engine->device);
   engine->host_functions = find_host_functions(engine->program);
   engine->draw_seed = options.draw_seed;
   engine->checks_indices = options.check_indices;
+  engine->keeps_scratch = front.keeps_scratch;
 
   const EngineState* lender = options.share != nullptr ? &options.share->state() : nullptr;
   engine->family = lender != nullptr ? lender->family : std::make_shared<Family>();

@@ -12,10 +12,16 @@ namespace castiron {
 /// Puts something of its own between an engine and its code.
 using CodeWrapper = std::function<std::unique_ptr<LoadedCode>(std::unique_ptr<LoadedCode>, const Program&)>;
 
+struct FrontOptions {
+  CodeWrapper wrap_code;
+  /// False returns scratch memory after each call, captured or not. The allocator must be safe under capture.
+  bool keeps_scratch = true;
+};
+
 /// Loads the program's code, copies its weights in and prepares them. They are ready for any stream on
 /// return.
 Engine make_engine(Program program, const WeightSource& weights, const EngineOptions& options = {},
-                   const CodeWrapper& wrap_code = {});
+                   const FrontOptions& front = {});
 
 const Program& program_of(const Engine& engine);
 

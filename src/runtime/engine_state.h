@@ -37,6 +37,7 @@ struct EngineState {
   std::map<std::string, HostFunction, std::less<>> host_functions;
   std::function<Tensor(Stream)> draw_seed;
   bool checks_indices = false;
+  bool keeps_scratch = true;
   /// The Weight buffers that are kept in the host's memory.
   std::set<int> streamed;
   /// The weights that have had no value yet.

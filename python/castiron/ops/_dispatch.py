@@ -153,7 +153,9 @@ class _EagerKernel:
             for position, each in enumerate(types)
             if any(isinstance(leaf, TensorType | Axis) for leaf in pytree.tree_leaves(each))
         ]
-        return _Engine(program.start({}, device.index or 0, None), inputs, type(results))
+        options = _native.StartOptions()
+        options.keeps_scratch = False  # there is an engine for each shape, and PyTorch's allocator is quick
+        return _Engine(program.start({}, device.index or 0, None, options), inputs, type(results))
 
 
 def _summary_of(argument: Any) -> Any:

@@ -17,6 +17,7 @@
 #include "codegen/builds.h"
 #include "codegen/embedded_files.h"
 #include "cpu/compiler/cpu_generator.h"
+#include "runtime/cpu_architecture.h"
 #include "runtime/mapped_file.h"
 
 namespace castiron::cpu {
@@ -24,8 +25,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kCompiler = "c++";
-constexpr std::string_view kRemedy = "install g++ 11 or later";
+struct Compiler {
+  const char* command;
+  const char* remedy;
+};
+
+Compiler compiler_for(const Target& target) {
+  return cpu_runs(target.architecture) ? Compiler{"c++", "install g++ 11 or later"}
+                                       : Compiler{"aarch64-linux-gnu-g++", "install g++-aarch64-linux-gnu"};
+}
 
 // Below this, starting another compiler costs more than it saves.
 constexpr size_t kFewestKernelsInModule = 6;
@@ -64,8 +72,9 @@ struct Outcome {
   std::string messages;
 };
 
-Outcome run_compiler(std::vector<std::string> command, const TemporaryFolder& folder) {
-  command.insert(command.begin(), kCompiler);
+Outcome run_compiler(const Compiler& compiler, std::vector<std::string> command,
+                     const TemporaryFolder& folder) {
+  command.insert(command.begin(), compiler.command);
   std::vector<char*> arguments;
   arguments.reserve(command.size() + 1);
   for (std::string& word : command) {
@@ -82,15 +91,15 @@ Outcome run_compiler(std::vector<std::string> command, const TemporaryFolder& fo
   const int problem = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   if (problem != 0) {
-    fail("compiling for the CPU needs a C++ compiler, but '{}' does not start ({}): {}.", kCompiler,
-         std::strerror(problem), kRemedy);
+    fail("compiling for the CPU needs a C++ compiler, but '{}' does not start ({}): {}.", compiler.command,
+         std::strerror(problem), compiler.remedy);
   }
 
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }
   if (WIFSIGNALED(status)) {
-    fail("'{}' was stopped by signal {}.", kCompiler, WTERMSIG(status));
+    fail("'{}' was stopped by signal {}.", compiler.command, WTERMSIG(status));
   }
   return {status == 0, std::string(map_file(log).text())};
 }
@@ -111,10 +120,11 @@ std::vector<std::string> options_for(const Target& target) {
 std::string compiler_identity(const Target& target) {
   return fmt::format("{}\nglibc {}\n{}{}", fmt::join(options_for(target), " "), gnu_get_libc_version(),
                      environment_of({"COMPILER_PATH", "GCC_EXEC_PREFIX", "LIBRARY_PATH"}),
-                     run_compiler({"-v"}, TemporaryFolder()).messages);
+                     run_compiler(compiler_for(target), {"-v"}, TemporaryFolder()).messages);
 }
 
 std::string compile_module(const std::string& text, const Target& target) {
+  const Compiler compiler = compiler_for(target);
   const TemporaryFolder folder;
   for (const EmbeddedFile& file : embedded_files()) {
     if (!std::string_view(file.path).starts_with("cuda/")) {
@@ -127,7 +137,7 @@ std::string compile_module(const std::string& text, const Target& target) {
     write_text(source, code);
     std::vector<std::string> command = options_for(target);
     command.insert(command.begin(), {"-I" + folder.path().string(), source, "-o", library});
-    return run_compiler(command, folder);
+    return run_compiler(compiler, command, folder);
   };
 
   const Outcome outcome = compile(text);
@@ -135,10 +145,10 @@ std::string compile_module(const std::string& text, const Target& target) {
     return std::string(map_file(library).text());
   }
   if (const Outcome empty = compile(""); !empty.succeeded) {
-    fail("'{}' is too old or incomplete to compile for {} ({}): {}.", kCompiler, target.architecture,
-         empty.messages.substr(0, empty.messages.find('\n')), kRemedy);
+    fail("'{}' is too old or incomplete to compile for {} ({}): {}.", compiler.command, target.architecture,
+         empty.messages.substr(0, empty.messages.find('\n')), compiler.remedy);
   }
-  fail("'{}' failed on the generated kernels:\n{:.4000}", kCompiler, outcome.messages);
+  fail("'{}' failed on the generated kernels:\n{:.4000}", compiler.command, outcome.messages);
 }
 
 }  // namespace

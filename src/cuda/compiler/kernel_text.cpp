@@ -110,7 +110,8 @@ std::string ChunkPrinter::store_run(int id, std::string_view condition) const {
   const std::string_view type = storage_type(store.dtype);
   return fmt::format("Vector<{}, {}> v{};\n", type, lanes_, id) +
          over_lanes_of_run(value, fmt::format("v{}.elements[lane] = narrow<{}>(t{});\n", id, type, value)) +
-         fmt::format("if ({}) {{\nv{}.store(b{} + ({}));\n}}\n", condition, id, store.buffer,
+         fmt::format("if ({}{}) {{\nv{}.store(b{} + ({}));\n}}\n", condition,
+                     store.operands.size() > 1 ? " && status.is_ok()" : "", id, store.buffer,
                      printer_->index(*start));
 }
 

@@ -35,6 +35,10 @@ CudaPlan::CudaPlan(CUcontext context, const LoadedCode& code, std::vector<Launch
 void CudaPlan::run(const Addresses& addresses, Stream stream) {
   const ContextScope scope(context_);
   if (addresses.scratch != recorded_scratch_) {
+    if (runs_here_ > runs_before_graphs_) {
+      runs_before_graphs_ *= 2;
+    }
+    runs_here_ = 0;
     for (Segment& segment : segments_) {
       segment.graph.reset();
     }
@@ -42,7 +46,7 @@ void CudaPlan::run(const Addresses& addresses, Stream stream) {
   }
 
   // A graph cannot be launched into a capturing stream.
-  const bool replays = has_run_ && !code_->is_capturing(stream);
+  const bool replays = runs_here_ >= runs_before_graphs_ && !code_->is_capturing(stream);
   for (Segment& segment : segments_) {
     if (replays && segment.worth_a_graph) {
       if (!segment.graph) {
@@ -55,7 +59,7 @@ void CudaPlan::run(const Addresses& addresses, Stream stream) {
       }
     }
   }
-  has_run_ = true;
+  ++runs_here_;
 }
 
 }  // namespace castiron::cuda

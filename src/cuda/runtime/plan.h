@@ -32,9 +32,11 @@ class CudaPlan final : public BoundPlan {
   std::vector<Launch> launches_;
   std::vector<Segment> segments_;
   size_t workspace_bytes_ = 0;
-  bool has_run_ = false;
   /// The scratch memory that the graphs refer to.
   std::byte* recorded_scratch_ = nullptr;
+  uint64_t runs_here_ = 0;  ///< Since that memory last moved.
+  /// Doubles whenever graphs are lost to a move, so that scratch memory that keeps moving costs few of them.
+  uint64_t runs_before_graphs_ = 1;
 };
 
 }  // namespace castiron::cuda

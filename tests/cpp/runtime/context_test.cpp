@@ -153,6 +153,21 @@ TEST(Engine, ReturnsAllMemoryToItsAllocator) {
   EXPECT_TRUE(std::ranges::all_of(blocks, &std::weak_ptr<void>::expired));
 }
 
+TEST(Engine, MayKeepNoScratchMemory) {
+  const auto token = std::make_shared<int>();
+  const auto allocator = [&](size_t bytes, Stream stream) {
+    const std::shared_ptr<void> memory = default_allocator(kHost)(bytes, stream);
+    return std::shared_ptr<void>(memory.get(), [memory, token](void*) {});
+  };
+  Program program = linear_program();
+  program.plans[0].scratch_bytes = {1024};
+  Context context =
+      make_engine(program, linear_weights, {.allocator = allocator}, {.keeps_scratch = false}).context();
+  const auto blocks_before = token.use_count();
+  EXPECT_EQ(run_linear(context), linear_result());
+  EXPECT_EQ(token.use_count(), blocks_before);
+}
+
 TEST(Engine, TakesStridedWeightsAndGivesThemBack) {
   const Tensor weight = strided(counting({12}), {2, 3}, {1, 4});
   const Engine engine = make_engine(
