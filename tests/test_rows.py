@@ -57,7 +57,7 @@ def test_short_windows_and_short_norms(target):
     assert kinds(compiled) == ["loop", "reduction", "loop"]
 
 
-@pytest.mark.parametrize("rows", [5, 2500])
+@pytest.mark.parametrize("rows", [5, 1001])
 def test_norms_whose_threads_take_several_runs(hopper, rows):
     def norms(narrow, wide, long, order):
         total = narrow + wide[:, order]

@@ -19,6 +19,7 @@ constexpr int kWarp = 32;
 constexpr int kBlockThreads = 128;
 constexpr int kMostRowThreads = 512;
 constexpr int kMostLanes = 8;
+constexpr int64_t kManyRows = 6 * kMultiprocessors;
 
 // What one element of the group loads from memory.
 std::vector<Instruction> loads_of(const Group& group, const LoopNest& nest, const Schedule& schedule) {
@@ -53,7 +54,6 @@ int most_lanes(const Group& group, const LoopNest& nest, const std::vector<Instr
 // exchanges between warps.
 int choose_runs(const LoopNest& nest, int lanes, const std::vector<Instruction>& loads,
                 const Schedule& schedule) {
-  constexpr int64_t kManyRows = 2048;
   constexpr int kMostRuns = 4;
   constexpr int kMostLoadedBytes = 256;
   if (lanes < kMostLanes / 2 || !nest.columns.constant()) {
@@ -169,6 +169,7 @@ class ReductionWriter {
         loop_(loop),
         row_(printer, loop.lanes, loop.runs),
         rows_(loop.nest.rows),
+        typical_rows_(evaluate(rows_, schedule.typical_sizes)),
         chunks_(loop.chunks) {
     const int64_t most_chunks = range_of(chunks_).upper;
     const int64_t typical_chunks = std::max<int64_t>(evaluate(chunks_, schedule.typical_sizes), 1);
@@ -181,7 +182,7 @@ class ReductionWriter {
   }
 
   void write(KernelFrame& frame) {
-    const int block_rows = row_threads_ <= kWarp ? kBlockThreads / row_threads_ : 1;
+    const int block_rows = choose_block_rows();
     frame.threads = block_rows * row_threads_;
     frame.blocks = ceil_div(rows_, block_rows);
 
@@ -206,6 +207,15 @@ class ReductionWriter {
   }
 
  private:
+  // One block for each multiprocessor can wait beside the matmul before it, where several would not fit.
+  int choose_block_rows() const {
+    const int64_t share = (typical_rows_ + kMultiprocessors - 1) / kMultiprocessors;
+    if (typical_rows_ >= kManyRows && row_threads_ >= kWarp && share * row_threads_ <= kMostRowThreads) {
+      return static_cast<int>(share);
+    }
+    return row_threads_ <= kWarp ? kBlockThreads / row_threads_ : 1;
+  }
+
   std::string row_values() {
     return row_.outside_lanes(printer_.body().result, [&](const Instruction& instruction) {
       return is_resident_ || !instruction.variables[kChunk];
@@ -256,6 +266,7 @@ class ReductionWriter {
   const Loop& loop_;
   ChunkPrinter row_;
   Expr rows_;
+  int64_t typical_rows_;
   Expr chunks_;
   bool is_resident_ = false;
   int row_threads_ = 0;

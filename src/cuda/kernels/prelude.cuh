@@ -177,8 +177,8 @@ T exchange_with_lane_xor(T value, int distance) {
 }
 
 /// Combines a value over each run of kThreads threads, and gives them all the result, in a fixed order.
-/// kThreads is a power of two up to a warp, or else whole warps and the whole block. Each call in a kernel
-/// has a `Combine` type of its own, and so its own shared memory.
+/// kThreads is a power of two up to a warp, or else whole warps, and then the whole block must call. Each
+/// call in a kernel has a `Combine` type of its own, and so its own shared memory.
 template <int kThreads, class T, class Combine>
 T reduce_threads(T value, Combine combine) {
 #pragma unroll
@@ -187,11 +187,12 @@ T reduce_threads(T value, Combine combine) {
   }
   if constexpr (kThreads > kWarpSize) {
     constexpr int kWarps = kThreads / kWarpSize;
-    __shared__ T by_warp[kWarps];
+    __shared__ T in_block[kWarpSize];
     if (threadIdx.x % kWarpSize == 0) {
-      by_warp[threadIdx.x / kWarpSize] = value;
+      in_block[threadIdx.x / kWarpSize] = value;
     }
     __syncthreads();
+    const T* by_warp = in_block + threadIdx.x / kThreads * kWarps;
     value = by_warp[0];
 #pragma unroll
     for (int warp = 1; warp < kWarps; ++warp) {
