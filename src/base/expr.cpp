@@ -204,12 +204,19 @@ Expr substitute_variables(const Expr& expr, std::span<const Expr> values) {
 }
 
 int64_t evaluate(const Expr& expr, std::span<const int64_t> sizes) {
-  const auto value_of = [&](const Atom& atom) {
+  const auto value_of = [&](const Atom& atom) -> int64_t {
     if (atom.is_symbol()) {
       CASTIRON_ASSERT(atom.kind == Atom::Kind::Size && atom.id < std::ssize(sizes));
       return sizes[atom.id];
     }
-    return apply(atom.kind, evaluate(atom.left, sizes), evaluate(atom.right, sizes)).offset();
+    const int64_t left = evaluate(atom.left, sizes);
+    const int64_t right = evaluate(atom.right, sizes);
+    // A call with new sizes evaluates thousands of these, so they do not go through the simplifier.
+    switch (atom.kind) {
+      case Atom::Kind::Min: return std::min(left, right);
+      case Atom::Kind::Max: return std::max(left, right);
+      default: return apply(atom.kind, left, right).offset();
+    }
   };
 
   int64_t total = expr.offset();
