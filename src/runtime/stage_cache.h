@@ -12,39 +12,53 @@
 
 namespace castiron {
 
-/// A map from lists of sizes that forgets the least recently used entry when it is full.
+/// A map from lists of sizes, which forgets the least recently used entries. Those that have been used again
+/// are counted apart. So sizes that come only once neither push out the common ones, nor pay for destroying
+/// their graphs.
 template <class Value>
 class RecentEntries {
  public:
   using Key = std::vector<int64_t>;
 
   Value* find(const Key& key) {
-    const auto found = entries_.find(key);
-    if (found == entries_.end()) {
-      return nullptr;
+    auto found = reused_.find(key);
+    if (found == reused_.end()) {
+      auto node = used_once_.extract(key);
+      if (node.empty()) {
+        return nullptr;
+      }
+      make_room(reused_);
+      found = reused_.insert(std::move(node)).position;
     }
     found->second.last_use = ++uses_;
     return &found->second.value;
   }
 
   Value& put(const Key& key, Value value) {
-    if (entries_.size() >= kMostEntries && !entries_.contains(key)) {
-      entries_.erase(
-          std::ranges::min_element(entries_, {}, [](const auto& pair) { return pair.second.last_use; }));
-    }
-    return entries_.insert_or_assign(key, Entry{std::move(value), ++uses_}).first->second.value;
+    reused_.erase(key);
+    make_room(used_once_);
+    return used_once_.insert_or_assign(key, Entry{std::move(value), ++uses_}).first->second.value;
   }
 
  private:
-  /// Bounds the memory of CUDA graphs and library primitives.
+  /// Of each kind. This bounds the memory of CUDA graphs and library primitives.
   static constexpr size_t kMostEntries = 256;
 
   struct Entry {
     Value value;
     uint64_t last_use = 0;
   };
+  using Entries = std::map<Key, Entry>;
 
-  std::map<Key, Entry> entries_;
+  static void make_room(Entries& entries) {
+    if (entries.size() >= kMostEntries) {
+      entries.erase(
+          std::ranges::min_element(entries, {}, [](const auto& pair) { return pair.second.last_use; }));
+    }
+  }
+
+  Entries used_once_;
+  Entries reused_;
   uint64_t uses_ = 0;
 };
 
