@@ -125,7 +125,7 @@ if(SKBUILD)
 endif()
 
 if(CASTIRON_TESTS)
-  castiron_sources(castiron_tests tests/cpp/import)
+  castiron_sources(castiron_tests tests/cpp/compiler tests/cpp/import)
   target_link_libraries(castiron_tests PRIVATE castiron_compiler)
   include(cmake/SanitizedReaders.cmake)
 endif()

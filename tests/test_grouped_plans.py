@@ -44,7 +44,8 @@ def test_a_mixture_is_native_and_its_activation_an_epilogue(target: Target) -> N
     compiled = build(target, mixture, call(50), dynamic_shapes=({0: ROWS},) * 3 + (None, None))
     if target.is_gpu:
         first = kinds(compiled).index("grouped_matmul")
-        assert kinds(compiled)[first:] == ["grouped_matmul", "grouped_matmul", "loop"]
+        kernels_each = 1 if target.portable else 2  # for short groups, and for long ones
+        assert kinds(compiled)[first:] == [*["grouped_matmul"] * 2 * kernels_each, "loop"]
     for tokens in (50, 301):
         judge(target, compiled, dense, *call(tokens))
 

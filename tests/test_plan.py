@@ -50,9 +50,9 @@ def test_matmuls_with_epilogues_of_their_own_are_not_joined():
 
 
 def test_each_size_class_keeps_the_fusions():
-    sizes = {0: Dim("batch", max=64), 1: Dim("length", max=512)}
+    sizes = {0: Dim("batch", max=8)}
     compiled = build(HOPPER, *small_bert(2), dynamic_shapes=((sizes, sizes),))
-    assert [len(plan.steps) for plan in compiled.report().plans] == [2 + 2 * 7] * 3  # embedding, key ranges
+    assert [len(plan.steps) for plan in compiled.report().plans] == [1 + 2 * 7] * 3  # 16, 64 and 128 tokens
 
 
 def test_more_layers_need_no_more_kernels_or_scratch():

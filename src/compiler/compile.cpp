@@ -89,21 +89,25 @@ class Planner {
     if (debugging("graph")) {
       fmt::print(stderr, "{}\n", ir::to_string(graph));
     }
-    const Schedule scheduled = schedule(graph, sizes.typical_sizes);
+    Schedule scheduled = schedule(graph, sizes.typical_sizes);
+    scheduled.sample_sizes = sizes.sample_sizes;
     Plan plan{sizes.condition, {}, scheduled.scratch_bytes};
     for (const Group& group : scheduled.groups) {
       progress_("planning", 0, 0);
+      Step step{.label = label_of(group),
+                .action = {},
+                .bytes = bytes_moved(group),
+                .operations = operations_done(group),
+                .reads = buffers_of(group.reads, scheduled),
+                .writes = buffers_of(results_of(group), scheduled)};
       const auto* matmul = group.anchor ? group.anchor.as<ir::Matmul>() : nullptr;
       const auto* grouped = group.anchor ? group.anchor.as<ir::GroupedMatmul>() : nullptr;
       if ((matmul != nullptr && !matmul->fused) || (grouped != nullptr && !grouped->fused)) {
-        plan.steps.push_back({label_of(group), library_step(group.anchor, scheduled)});
+        step.action = library_step(group.anchor, scheduled);
+        plan.steps.push_back(std::move(step));
       } else {
-        plan.steps.push_back({label_of(group), kernel_step(group, scheduled)});
+        add_kernel_steps(plan, std::move(step), generator_.generate(group, scheduled));
       }
-      plan.steps.back().bytes = bytes_moved(group);
-      plan.steps.back().operations = operations_done(group);
-      plan.steps.back().reads = buffers_of(group.reads, scheduled);
-      plan.steps.back().writes = buffers_of(results_of(group), scheduled);
     }
     return plan;
   }
@@ -130,8 +134,16 @@ class Planner {
     return step;
   }
 
-  KernelStep kernel_step(const Group& group, const Schedule& scheduled) {
-    GeneratedStep generated = generator_.generate(group, scheduled);
+  void add_kernel_steps(Plan& plan, Step step, GeneratedStep generated) {
+    for (GeneratedStep& alternative : generated.alternatives) {
+      add_kernel_steps(plan, step, std::move(alternative));
+    }
+    step.condition = generated.condition;
+    step.action = kernel_step(std::move(generated));
+    plan.steps.push_back(std::move(step));
+  }
+
+  KernelStep kernel_step(GeneratedStep generated) {
     const auto [entry, is_new] = numbers_.emplace(generated.source.text, static_cast<int>(sources_.size()));
     generated.step.kernel = entry->second;
     if (is_new) {

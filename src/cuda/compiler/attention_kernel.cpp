@@ -3,7 +3,8 @@
 
 #include "base/error.h"
 #include "base/switches.h"
-#include "cuda/compiler/attention_tiles.h"
+#include "cuda/compiler/alternatives.h"
+#include "cuda/compiler/attention_bands.h"
 #include "cuda/compiler/cuda_generator.h"
 #include "cuda/compiler/kernel_text.h"
 #include "cuda/compiler/wgmma_text.h"
@@ -87,12 +88,16 @@ Bias kind_of_bias(const Body& bias) {
 
 class AttentionWriter {
  public:
-  AttentionWriter(const ir::Value& attention, const Schedule& schedule)
+  AttentionWriter(const ir::Value& attention, const Schedule& schedule, const AttentionProblem& problem)
       : attention_(attention),
         schedule_(schedule),
         bias_(lower_bias(attention, schedule)),
         printer_(bias_, {"batch", "head", "query", "key"}),
-        problem_(describe_problem()) {}
+        problem_(problem) {
+    problem_.bias = kind_of_bias(bias_);
+    problem_.is_uneven =
+        options().causal || (has_ranges() && ir::varies_along(attention_.input(kRangesInput), 2));
+  }
 
   GeneratedStep generate(bool tuned) {
     std::visit([&](const auto& tiling) { lay_out(tiling); },
@@ -127,36 +132,6 @@ class AttentionWriter {
   bool fits_tensor_maps() const {
     const auto repeats_tokens = [](const View& view) { return view.strides[1] == 0 && view.shape[1] != 1; };
     return provably_less(0, keys()) && std::ranges::none_of(views(), repeats_tokens);
-  }
-
-  AttentionProblem describe_problem() const {
-    const auto typical = [&](const Expr& size) {
-      return std::max<int64_t>(evaluate(size, schedule_.typical_sizes), 1);
-    };
-    const auto at_least = [&](const Expr& size, int64_t wanted) {
-      return std::max(typical(size), std::min(wanted, range_of(size).upper));
-    };
-    const ir::Value& k = attention_.input(1);
-
-    // Tiles for long sequences lose little on short ones, but not the other way round. So where sizes vary, a
-    // plan for many tokens expects them in few sequences, and one with a cache expects that to be long.
-    constexpr int64_t kLongQueries = 128;
-    constexpr int64_t kLongCache = 2048;
-    const int64_t tokens = typical(attention_.size(0) * attention_.size(1));
-    const int64_t queries = at_least(attention_.size(1), tokens >= kLongQueries / 2 ? kLongQueries : 1);
-    return {.batch = std::max<int64_t>(tokens / queries, 1),
-            .queries = queries,
-            .keys = at_least(keys(), keys() == attention_.size(1) ? queries : kLongCache),
-            .heads = typical(attention_.size(2)),
-            .key_heads = typical(k.size(2)),
-            .most_keys = range_of(k.size(1)).upper,
-            .is_static = is_static(attention_.shape()) && is_static(k.shape()),
-            .key_width = static_cast<int>(k.size(3).offset()),
-            .value_width = static_cast<int>(attention_.size(3).offset()),
-            .element_bytes = size_of(attention_.dtype()),
-            .bias = kind_of_bias(bias_),
-            .is_uneven =
-                options().causal || (has_ranges() && ir::varies_along(attention_.input(kRangesInput), 2))};
   }
 
   // A thread has the scores of two neighbouring keys. Where both load the same pair, the compiler loads it
@@ -272,7 +247,15 @@ bool can_fuse_attention(const ir::Value& attention) {
 }
 
 GeneratedStep generate_attention(const Group& group, const Schedule& schedule, bool tuned) {
-  return AttentionWriter(group.anchor, schedule).generate(tuned && enabled("tuned-attention"));
+  const AttentionBands bands = attention_bands(group.anchor, schedule);
+  Alternatives alternatives(bands.size);
+  for (const auto& [most, problem] : bands.problems) {
+    GeneratedStep step =
+        AttentionWriter(group.anchor, schedule, problem).generate(tuned && enabled("tuned-attention"));
+    const std::string text = step.source.text;
+    alternatives.add(most, text, [&] { return std::move(step); });
+  }
+  return std::move(alternatives).finish();
 }
 
 }  // namespace castiron::cuda

@@ -1,11 +1,12 @@
-// Instantiates src/cuda/kernels/matmul_sm90.cuh for a matmul or a convolution.
+#include "cuda/compiler/matmul_kernel.h"
+
 #include "base/error.h"
 #include "cuda/compiler/cuda_generator.h"
 #include "cuda/compiler/kernel_text.h"
 #include "cuda/compiler/matmul_config.h"
 #include "cuda/compiler/matmul_epilogue.h"
-#include "cuda/compiler/matmul_few_rows.h"
 #include "cuda/compiler/matmul_neighbours.h"
+#include "runtime/tensor_box.h"
 
 namespace castiron::cuda {
 namespace {
@@ -28,7 +29,7 @@ TensorMap map_of_a(const ir::Value& product, const Schedule& schedule, const Mat
   const int depth = tile_depth(size_of(view.dtype));
   const auto* convolution = product.as<ir::Convolution>();
   if (convolution == nullptr) {
-    return {distinct_matrices(view), {1, rows, depth}};
+    return {distinct_matrices(view), {1, box_up_to(rows), depth}};
   }
   TensorMap map{view, {rows, depth}};
   for (const int axis : {0, 1}) {
@@ -115,14 +116,9 @@ bool can_fuse_convolution(const ir::Value& convolution) {
   return !is_pointwise && (overlaps || weight.size(-1).offset() >= tile_depth(size_of(weight.dtype())) / 2);
 }
 
-GeneratedStep generate_matmul(const Group& group, const Schedule& schedule) {
+GeneratedStep generate_tiled(const Group& group, const Schedule& schedule, const MatmulTiling& tiling) {
   const ir::Value& product = group.anchor;
-  if (has_few_rows(product, schedule.typical_sizes)) {
-    return generate_few_rows(group, schedule);
-  }
   const MatmulShape shape = shape_of(product, group.pairs_columns);
-  const MatmulTiling tiling =
-      choose_tiling(problem_of(shape, schedule.typical_sizes, cost_of_epilogue(group, schedule)));
   TensorMap a = map_of_a(product, schedule, tiling);
   TensorMap b =
       map_of_columns(distinct_matrices(schedule.view_of(matrices_of_b(product))), tiling, shape.parts);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/switches.h"
+#include "cuda/compiler/alternatives.h"
 #include "cuda/compiler/cuda_generator.h"
 #include "cuda/compiler/matmul_few_rows.h"
 
@@ -99,18 +100,30 @@ MatmulTiling fastest_tiling(const MatmulProblem& problem) {
                           [&](const MatmulTiling& tiling) { return clocks_of(tiling, problem); });
 }
 
-}  // namespace
-
-MatmulTiling choose_tiling(const MatmulProblem& problem) {
+std::vector<MatmulTiling> allowed_tilings(const MatmulProblem& problem) {
   const std::vector<MatmulTiling> possible = possible_tilings(problem);
   const auto forced = std::ranges::find_if(
       possible, [&](const MatmulTiling& tiling) { return is_forced(problem, tiling.name()); });
-  const MatmulTiling tiling = forced != possible.end() ? *forced : fastest_tiling(problem);
-  if (debugging("tiles")) {
-    fmt::print(stderr, "castiron: {} of {}={}, {:.0f} clocks\n", problem.batch, name_of(problem),
-               tiling.name(), clocks_of(tiling, problem));
+  return forced != possible.end() ? std::vector{*forced} : possible;
+}
+
+}  // namespace
+
+std::vector<MatmulTiling> choose_tilings(std::span<const MatmulProblem> problems) {
+  const std::vector<MatmulTiling> allowed = allowed_tilings(problems.back());
+  const auto clocks = [&](size_t tiling, size_t problem) {
+    return clocks_of(allowed[tiling], problems[problem]);
+  };
+  const std::vector<size_t> chosen = choose_few(allowed.size(), problems.size(), clocks);
+  std::vector<MatmulTiling> tilings;
+  for (size_t i = 0; i < problems.size(); ++i) {
+    tilings.push_back(allowed[chosen[i]]);
+    if (debugging("tiles") && (i + 1 == problems.size() || chosen[i + 1] != chosen[i])) {
+      fmt::print(stderr, "castiron: {} of {}={}, {:.0f} clocks\n", problems[i].batch, name_of(problems[i]),
+                 tilings[i].name(), clocks(chosen[i], i));
+    }
   }
-  return tiling;
+  return tilings;
 }
 
 int choose_splits(const ir::Value& matmul, std::span<const int64_t> sizes, bool summed_for_free) {

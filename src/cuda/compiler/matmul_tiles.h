@@ -5,7 +5,9 @@
 
 namespace castiron::cuda {
 
-MatmulTiling choose_tiling(const MatmulProblem& problem);
+/// A tiling for each of `problems`, which are one matmul at rising sizes. Each distinct one is a kernel to
+/// compile, so they are as few as will come near the best at every size.
+std::vector<MatmulTiling> choose_tilings(std::span<const MatmulProblem> problems);
 
 /// See Capabilities::matmul_splits.
 int choose_splits(const ir::Value& matmul, std::span<const int64_t> sizes, bool summed_for_free);

@@ -81,10 +81,15 @@ template <class Config>
 struct CopierOfA {
   using Operand = typename Config::A;
   using Window = typename Config::Window;
-  static constexpr int kStepBytes = Config::kCopiedRows * kTileRowBytes;
 
   const TensorMap& map;
   MatmulSizes sizes;
+
+  /// A matrix's box has no more rows than it has.
+  int step_bytes() const {
+    constexpr bool kShrinks = kSame<Window, NoWindow> && !Config::kFillsRows;
+    return (kShrinks ? op::minimum<int>(Config::kCopiedRows, sizes.m) : Config::kCopiedRows) * kTileRowBytes;
+  }
 
   /// Returns what starts the copies of each of a tile's steps.
   auto for_tile(const MatmulTile& tile) const {
@@ -110,10 +115,11 @@ struct CopierOfB {
   static constexpr bool kReorders = Config::kLanes > 2;
   static constexpr int kPartRows = MatmulTiles<Config>::kColumns;
   static constexpr int kCopyRows = kReorders ? 4 * Config::kLanes : kPartRows;
-  static constexpr int kStepBytes = Config::kTileColumns * kTileRowBytes;
 
   const TensorMap& map;
   MatmulSizes sizes;
+
+  static int step_bytes() { return Config::kTileColumns * kTileRowBytes; }
 
   auto for_tile(const MatmulTile& tile) const {
     return [*this, tile](UInt32 stage, Barrier arrived, int tap, int k) {
@@ -160,7 +166,7 @@ __forceinline__ void produce(Queue queue, const Copier& copier, const MatmulTile
     for (int tap = 0; tap < Config::Window::kTaps; ++tap) {
 #pragma unroll 1
       for (int k = 0; k < tiles.sizes.k; k += MatmulTiles<Config>::kDepth) {
-        queue.claim(Copier::kStepBytes);
+        queue.claim(copier.step_bytes());
         copy_step(queue.tile(), queue.filled(), tap, k);
         queue.advance();
       }

@@ -7,6 +7,7 @@
 #include "cuda/runtime/driver.h"
 #include "cuda/runtime/tf32.h"
 #include "runtime/sizes.h"
+#include "runtime/tensor_box.h"
 
 namespace castiron::cuda {
 namespace {
@@ -33,10 +34,13 @@ CUtensorMapDataType data_type_of(const TensorMap& map) {
 }  // namespace
 
 TensorMapLayout::TensorMapLayout(const TensorMap& map, std::span<const int64_t> sizes)
-    : data_type_(data_type_of(map)), box_(map.box.rbegin(), map.box.rend()) {
+    : data_type_(data_type_of(map)) {
   const BoundView view = bind_view(map.view, sizes);
-  CASTIRON_ASSERT(box_.size() + map.windows.size() == view.shape.size() && view.shape.size() <= kMostAxes);
+  CASTIRON_ASSERT(map.box.size() + map.windows.size() == view.shape.size() && view.shape.size() <= kMostAxes);
   byte_offset_ = view.byte_offset;
+  for (size_t axis = map.box.size(); axis-- > 0;) {
+    box_.push_back(box_extent(map.box[axis], view.shape[axis]));
+  }
 
   steps_.push_back(1);
   for (const WindowStarts& starts : std::views::reverse(map.windows)) {
