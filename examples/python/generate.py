@@ -27,12 +27,12 @@ class CachedDecoder(nn.Module):
         if any(self.cache.is_sliding):
             raise ValueError("a sliding cache keeps its length in Python, where export cannot follow it")
         for number, layer in enumerate(self.cache.layers):
-            for name in ("keys", "values", "cumulative_length"):
+            for name in ("keys", "values"):
                 self.register_buffer(f"{name}_{number}", getattr(layer, name), persistent=False)
 
     def forward(self, tokens: Tensor, positions: Tensor, mask: Tensor, cached: Tensor) -> Tensor:
         for layer in self.cache.layers:
-            layer.cumulative_length.copy_(cached)
+            layer.cumulative_length = cached.clone()  # which the layer adds to in place
         logits: Tensor = self.model(
             tokens, attention_mask=mask, position_ids=positions, past_key_values=self.cache, logits_to_keep=1
         ).logits
@@ -40,18 +40,21 @@ class CachedDecoder(nn.Module):
 
 
 def compile_for_generation(model: Any, batch: int, capacity: int) -> None:
-    """Makes `model.generate` run on one engine, for `batch` sequences of up to `capacity` tokens.
+    """Makes `model.generate` run on Castiron, for `batch` sequences of up to `capacity` tokens.
 
     Greedy search and sampling work. Beam search would have to reorder the cache.
     """
-    integers = functools.partial(torch.zeros, dtype=torch.long, device=model.device)
-    example = integers(batch, 2), integers(batch, 2), integers(batch, capacity), integers(())
-    new_tokens = {1: Dim.DYNAMIC}
-    decoder = castiron.compile(
-        CachedDecoder(model, batch, capacity),
-        example,
-        dynamic_shapes=(new_tokens, new_tokens, None, None),
-        strict=True,
+    decoder = CachedDecoder(model, batch, capacity)
+
+    def example(tokens: int) -> tuple[Tensor, ...]:
+        shapes = [(batch, tokens), (batch, tokens), (batch, capacity), ()]
+        return tuple(torch.zeros(shape, dtype=torch.long, device=model.device) for shape in shapes)
+
+    # Nearly all calls have one token, so those get an engine of their own, tuned for exactly that.
+    step = castiron.compile(decoder, example(1), strict=True)
+    length = {1: Dim.DYNAMIC}
+    prefill = castiron.compile(
+        decoder, example(2), dynamic_shapes=(length, length, None, None), strict=True, share=step
     )
 
     @functools.wraps(model.forward)  # generate() reads the signature
@@ -60,7 +63,8 @@ def compile_for_generation(model: Any, batch: int, capacity: int) -> None:
         if seen > capacity:
             raise ValueError(f"the cache holds {capacity} tokens, but the sequence has {seen}")
         mask = nn.functional.pad(attention_mask, (0, capacity - seen))
-        logits = decoder(input_ids, position_ids, mask, mask.new_full((), seen - input_ids.shape[1]))
+        engine = step if input_ids.shape[1] == 1 else prefill
+        logits = engine(input_ids, position_ids, mask, mask.new_full((), seen - input_ids.shape[1]))
         return CausalLMOutputWithPast(logits=logits, past_key_values=others.get("past_key_values"))
 
     model.forward = forward
