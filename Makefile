@@ -13,7 +13,7 @@ PIP_BUILD := CXX=c++ CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS)
 PACKED_MODELS := $(if $(MINILM),build/minilm)
 
 .PHONY: build demo test conformance fuzz fuzz-readers models test-aarch64 wheel test-install test-floor lint format \
-        gpu-pack help
+        memcheck gpu-pack help
 
 build: .venv/.installed build/build.ninja  ## Build everything, and leave the package and its command in .venv
 	@cmake --build build --parallel $(JOBS)
@@ -54,6 +54,9 @@ test-install: wheel  ## Install that wheel, and then the last commit by its git 
 test-floor: .venv/.installed  ## Build and test with every dependency at its lower bound; FLOOR takes options
 	@scripts/install_system_packages.sh $(BUILD_PACKAGES)
 	$(PIP_BUILD) PYTHONPATH=tests $(BIN)/python -m installation floor $(FLOOR)
+
+memcheck: build  ## Run the GPU kernels' tests under compute-sanitizer, which has to be on the PATH
+	PATH=$(abspath $(BIN)):$$PATH tests/memcheck.sh
 
 lint: build  ## Run only the linters and the type checker
 	@scripts/install_system_packages.sh $(LINT_PACKAGES)
