@@ -13,6 +13,7 @@ import pytest
 import torch
 from torch import nn
 
+import castiron
 from commands import PROGRAMS, execute, export_to_file, refuse
 from support import Target
 
@@ -100,6 +101,14 @@ def test_a_cache_that_is_off_or_that_others_could_write_is_not_used() -> None:
     result = execute("castiron compile model.pt2 -o model.iron --target sm_90")
     assert "only you can write" in result.stderr
     assert "0 of 2" in result.stderr
+
+
+def test_python_chooses_the_folder_or_none() -> None:
+    exported = torch.export.load("model.pt2")
+    castiron.compile(exported, target="sm_90", cache=False)
+    castiron.compile(exported, target="sm_90", cache="elsewhere")
+    assert not entries()
+    assert compile_and_count(CASTIRON_CACHE_DIR="elsewhere") == (2, 0)
 
 
 def test_processes_share_a_cache() -> None:

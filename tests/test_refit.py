@@ -222,3 +222,8 @@ def test_a_streamed_model_stays_within_its_budget_and_can_be_captured(gpu_target
         captured = streamed(x)
     graph.replay()
     assert_same_bits(captured, expected)
+
+    streamed.refit({name: -value for name, value in model.state_dict().items()})
+    graph.replay()
+    assert not torch.equal(captured, expected)
+    assert_same_bits(captured, streamed(x))

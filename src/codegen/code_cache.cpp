@@ -68,8 +68,10 @@ bool is_private_folder(const fs::path& folder) {
   std::error_code ignored;
   fs::create_directories((folder / "").parent_path().parent_path(), ignored);
   mkdir(folder.c_str(), S_IRWXU);
+  struct stat link{};  // Whoever owns a link to the folder could point it elsewhere later.
   struct stat status{};
-  return stat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
+  return lstat(folder.c_str(), &link) == 0 && link.st_uid == geteuid() &&
+         stat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
          (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 

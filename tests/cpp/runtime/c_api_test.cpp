@@ -70,6 +70,40 @@ TEST_F(CApi, DescribesRunsAndRefits) {
   EXPECT_EQ(output, (std::array<float, 4>{25, 35, 34, 71}));
 }
 
+TEST_F(CApi, SharesWithAnEngineThatWasSavedWithoutWeights) {
+  load();
+  ASSERT_EQ(castiron_engine_save(engine, path().c_str(), /*with_weights=*/0), CASTIRON_OK);
+  castiron_options* options = nullptr;
+  ASSERT_EQ(castiron_options_create(&options), CASTIRON_OK);
+  ASSERT_EQ(castiron_options_set_share(options, engine), CASTIRON_OK);
+  unload();
+  load(options);
+  EXPECT_EQ(run(counting({2, 3})), linear_result());
+
+  castiron_engine* too_small = nullptr;
+  ASSERT_EQ(castiron_options_set_weight_budget(options, 1), CASTIRON_OK);
+  EXPECT_TRUE(refused(castiron_engine_load(path().c_str(), options, &too_small), "needs at least"));
+  castiron_options_destroy(options);
+  EXPECT_EQ(Engine::load(path()).missing_weights(), Engine::load(path()).weight_names());
+}
+
+TEST_F(CApi, SetsAndResetsABuffer) {
+  Program program = linear_program();
+  program.signature.weights[1].written = true;
+  program.state_bytes = {2 * sizeof(float)};
+  program.placements[1] = dense_view(Space::State, 0, {2});
+  std::get<MatmulStep>(program.plans[0].steps[0].action).bias = program.placements[1];
+  write_engine_file(path(), program, linear_weights);
+  load();
+
+  const Tensor bias = counting({2}, 20);
+  const DLTensor value = bias;
+  ASSERT_EQ(castiron_engine_set_buffer(engine, "bias", &value, nullptr), CASTIRON_OK);
+  EXPECT_EQ(run(counting({2, 3})), (std::vector<float>{25, 35, 34, 71}));
+  ASSERT_EQ(castiron_engine_reset_buffers(engine, nullptr), CASTIRON_OK);
+  EXPECT_EQ(run(counting({2, 3})), linear_result());
+}
+
 TEST_F(CApi, ReportsFailuresAsStatuses) {
   EXPECT_TRUE(refused(castiron_engine_load("absent.iron", nullptr, &engine), "No such file"));
   EXPECT_TRUE(refused(castiron_engine_load(nullptr, nullptr, &engine), "null"));
