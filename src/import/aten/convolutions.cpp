@@ -1,6 +1,7 @@
 // Convolutions, and the ops that cut an image into windows and add them up again.
 #include "base/error.h"
 #include "import/aten/layers.h"
+#include "import/empty_sizes.h"
 #include "ir/taps.h"
 
 namespace castiron::aten {
@@ -74,7 +75,9 @@ Value convolution(const Call& call, Form form) {
                          : Value();
   const auto result_size = options.transposed ? ir::covered_size : ir::window_count;
   for (size_t axis = 0; axis < taps.size(); ++axis) {
-    sizes.require_at_most(1, result_size(x.shape()[axis + 2], taps[axis], options.windows[axis]));
+    const Expr& size = x.shape()[axis + 2];
+    guard_against_zero(size, sizes);  // PyTorch then raises, whatever the padding.
+    sizes.require_at_most(1, result_size(size, taps[axis], options.windows[axis]));
   }
 
   const Value result =
