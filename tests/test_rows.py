@@ -34,6 +34,16 @@ def test_sorts_are_stable_and_put_nan_last(target):
     check(target, orders, *map(with_ties, LENGTHS), dynamic_shapes=[ANY_LENGTH])
 
 
+def test_long_sorts_are_split(hopper):
+    def orders(x):
+        keys = [(x, False), (x.bfloat16(), True), (x.nan_to_num(0, 9, -9).long() * 2**40, False), (x[0] > 0, True)]
+        return [key.argsort(stable=True, descending=down) for key, down in keys]
+
+    lengths = [9001, 2, 33, 20000]
+    compiled = check(hopper, orders, *map(with_ties, lengths), dynamic_shapes=[{1: Dim("length", max=20000)}])
+    assert "scatter" in kinds(compiled, -1)
+
+
 def test_scatters_with_repeated_positions(target):
     def scatters(positions, x):
         bins = torch.zeros(3, 10, dtype=x.dtype, device=x.device)
@@ -43,6 +53,7 @@ def test_scatters_with_repeated_positions(target):
             bins.scatter_reduce(1, positions, x, "amax"),
             bins.scatter(1, positions, positions * 2),
             rows.new_zeros(10, 8).index_add(0, positions[0], rows),
+            x.new_ones(10).index_add(0, positions[1], x[1]),
         )
 
     calls = [(torch.randint(10, (3, length)), torch.randint(-99, 99, (3, length))) for length in LENGTHS]

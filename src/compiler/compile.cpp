@@ -14,6 +14,7 @@
 #include "cuda/compiler/cuda_generator.h"
 #include "import/import.h"
 #include "passes/passes.h"
+#include "passes/split_sorts.h"
 #include "runtime/cpu_architecture.h"
 #include "runtime/targets.h"
 
@@ -82,6 +83,9 @@ class Planner {
   Plan plan(ir::Graph graph, const SizeClass& sizes) {
     if (enabled("split-matmuls")) {
       graph = split_matmuls(graph, generator_.capabilities, sizes.typical_sizes);
+    }
+    if (generator_.capabilities.scatters_in_parallel && enabled("split-sorts")) {
+      graph = split_sorts(graph, sizes.typical_sizes);
     }
     if (enabled("finish-in-epilogues")) {
       graph = finish_in_epilogues(graph);

@@ -69,7 +69,24 @@ Value redirected(const Value& positions, int axis) {
   return ir::elementwise(ScalarOp::And, {next_kept, integer(kPositionLimit - 1)});
 }
 
+// A histogram. Sorted, each bin would be one thread's long chain of additions.
+bool counts_into_few_bins(const Value& node, const ir::Scatter& scatter) {
+  constexpr int64_t kMostBins = 512;
+  return scatter.combine == ir::ReduceOp::Sum && node.dtype() == DType::Int64 && node.rank() == 1 &&
+         provably_less_equal(node.size(0), kMostBins);
+}
+
+Value sum_for_each_bin(const Value& node) {
+  const Value bins = ir::iota(Expr::variable(0, node.size(0)), {node.size(0), 1});
+  const Value belongs = ir::elementwise(ScalarOp::Equal, {bins, ir::stored(node.input(2))});
+  const Value terms = ir::where(belongs, ir::stored(node.input(1)), ir::iota(0));
+  return node.input(0) + ir::reshape(ir::reduce(ir::ReduceOp::Sum, terms, {1}), node.shape());
+}
+
 Value sorted(const Value& node, ir::Scatter scatter) {
+  if (counts_into_few_bins(node, scatter)) {
+    return sum_for_each_bin(node);
+  }
   scatter.repeats = ir::Scatter::Repeats::Adjacent;
   std::vector<Value> inputs = node->inputs;
   const Value positions = without_broadcast(inputs[2]);

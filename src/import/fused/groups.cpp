@@ -1,6 +1,7 @@
 #include "import/fused/groups.h"
 
 #include "ir/grouped_matmul.h"
+#include "ir/scatter_apart.h"
 
 namespace castiron::aten {
 namespace {
@@ -63,16 +64,7 @@ Value sums_before(const Value& x) {
 }
 
 Value moved_to(const Value& x, const Value& places) {
-  const Value result =
-      ir::scatter(ir::constant(0.0, x.dtype(), x.shape()), 0, along_axis(places, 0, x.rank()), x);
-  const auto* scatter = result.as<ir::Scatter>();
-  if (scatter == nullptr) {
-    return result;
-  }
-  // This spares a GPU the sort.
-  ir::Scatter distinct = *scatter;
-  distinct.repeats = ir::Scatter::Repeats::None;
-  return {distinct, result.dtype(), result.shape(), result->inputs};
+  return ir::scatter_apart(ir::constant(0.0, x.dtype(), x.shape()), 0, along_axis(places, 0, x.rank()), x);
 }
 
 }  // namespace castiron::aten
