@@ -35,6 +35,7 @@ extern const uint3 threadIdx, blockIdx, blockDim, gridDim;
 void __assertfail(const char* message, const char* file, unsigned line, const char* function, int char_size);
 unsigned long __cvta_generic_to_shared(const void* pointer);
 void __syncwarp(unsigned mask = 0xffffffff);
+unsigned __byte_perm(unsigned x, unsigned y, unsigned selector);
 template <class T>
 T __shfl_sync(unsigned mask, T value, int lane);
 template <class T>

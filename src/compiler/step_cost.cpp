@@ -70,7 +70,8 @@ Expr operations_done(const Group& group) {
            element_count(anchor.input(1).shape()) * 2;
   }
   if (anchor.as<ir::GroupedMatmul>() != nullptr) {
-    return element_count(anchor.input(0).shape()) * anchor.size(2) * 2;
+    const int elements_in_each = anchor.input(0).dtype() == DType::UInt8 ? 2 : 1;  // That holds 4-bit codes.
+    return element_count(anchor.input(0).shape()) * elements_in_each * anchor.size(2) * 2;
   }
   if (const auto* attention = anchor.as<ir::Attention>()) {
     const Expr rows = element_count(std::span(anchor.shape()).first(3));

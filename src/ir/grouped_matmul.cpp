@@ -35,6 +35,21 @@ Value matmul_by_depth_groups(const Value& a, const Value& b, const Value& ends, 
                         {ends.size(0), a.size(0), b.size(0)});
 }
 
+Value with_scaled_operands(const Value& product, const ScaledOperand& a, const ScaledOperand& b,
+                           const Value& origins) {
+  if (product.as<GroupedMatmul>() == nullptr) {
+    return product;
+  }
+  const auto data_of = [](const ScaledOperand& operand) {
+    return as_batch_of_one(transpose(operand.data, 0, 1));
+  };
+  return {product->op,
+          product.dtype(),
+          product.shape(),
+          {data_of(a), data_of(b), product.input(2), a.scales, b.scales, a.first_runs, b.first_runs, origins,
+           product}};
+}
+
 Value group_of_each(const Value& ends, const Expr& length) {
   const Value has_ended =
       elementwise(ScalarOp::LessEqual, {ends, iota(Expr::variable(0, length), {length, 1})});

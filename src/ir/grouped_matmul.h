@@ -12,6 +12,35 @@ Value matmul_by_row_groups(const Value& a, const Value& b, const Value& ends, DT
 /// a[m, k] and b[n, k] give [groups, m, n].
 Value matmul_by_depth_groups(const Value& a, const Value& b, const Value& ends, DType dtype);
 
+/// Along k, so many elements of a block-scaled operand have the same scales.
+constexpr int kScaledRun = 16;
+
+struct ScaledOperand {
+  Value data;        ///< [k, width] of float8, or [k / 2, width] of uint8 with two E2M1 codes in each.
+  Value scales;      ///< [runs, width] of bfloat16. A run beyond them takes the last.
+  Value first_runs;  ///< [groups]: the run that starts at each group's origin. The next ones follow it.
+};
+
+/// `product`, a matmul by depth groups, with a second form that a kernel can expand its operands from. Each
+/// of `origins` is its group's start, or less than a run before it. `fit_grouped_matmuls` keeps one of the
+/// forms.
+Value with_scaled_operands(const Value& product, const ScaledOperand& a, const ScaledOperand& b,
+                           const Value& origins);
+
+/// Where such a node has the inputs that follow the two `data` and the ends.
+enum ScaledInput : uint8_t {
+  kScalesOfA = 3,
+  kScalesOfB,
+  kFirstRunsOfA,
+  kFirstRunsOfB,
+  kOrigins,
+  kPlainProduct
+};
+
+inline bool has_scaled_operands(const Value& matmul) {
+  return matmul->inputs.size() > kScalesOfA;
+}
+
 /// The group of each position in [0, length). One after the last group gets the number of groups.
 Value group_of_each(const Value& ends, const Expr& length);
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/switches.h"
 #include "ir/builder.h"
 #include "ir/grouped_matmul.h"
 #include "ir/index_analysis.h"
@@ -37,12 +38,16 @@ Value reduced_sum(const Value& matmul) {
   return ir::convert(ir::reshape(ir::reduce(ir::ReduceOp::Sum, terms, {3}), matmul.shape()), matmul.dtype());
 }
 
-// `matrices` with rows that are contiguous, aligned and apart, and that end in zeros up to the next
-// alignment.
+// Zeros that fill each row up to the next alignment.
+Expr padding_of(const Value& x) {
+  const int64_t aligned_elements = kTensorAlignment / size_of(x.dtype());
+  return ceil_div(x.size(-1), aligned_elements) * aligned_elements - x.size(-1);
+}
+
+// `matrices` with rows that are contiguous, aligned, apart and padded.
 Value with_whole_rows(const Value& matrices) {
   const Expr& length = matrices.size(2);
-  const int64_t aligned_elements = kTensorAlignment / size_of(matrices.dtype());
-  const Expr padding = ceil_div(length, aligned_elements) * aligned_elements - length;
+  const Expr padding = padding_of(matrices);
   const auto is_apart = [&](int axis) {
     return matrices.size(axis) == 1 || provably_less_equal(length, ir::as_strided(matrices)->strides[axis]);
   };
@@ -57,6 +62,29 @@ Value with_whole_rows(const Value& matrices) {
 Value laid_out(const Value& operand, DType dtype, bool along_k) {
   const auto flipped = [&](const Value& x) { return along_k ? x : ir::transpose(x, 1, 2); };
   return flipped(with_whole_rows(ir::convert(flipped(operand), dtype)));
+}
+
+Value dense(const Value& x) {
+  return x.as<ir::Reindex>() != nullptr ? ir::stored(x) : x;
+}
+
+// The kernel that expands operands is built on the back end's own mainloop, and stores whole chunks.
+Value fit_scaled(const Value& matmul, const Capabilities& capabilities) {
+  const bool has_own_mainloop = capabilities.matmul_splits != nullptr;
+  const Value& plain = matmul.input(ir::kPlainProduct);
+  if (!has_own_mainloop || padding_of(matmul.input(ir::kScalesOfB)) != 0 ||
+      ir::may_be_empty(matmul.input(0)) || !enabled("expand-in-kernel")) {
+    return plain;
+  }
+  std::vector<Value> inputs;
+  for (const int operand : {0, 1}) {
+    inputs.push_back(laid_out(matmul.input(operand), matmul.input(operand).dtype(), /*along_k=*/false));
+  }
+  std::transform(matmul->inputs.begin() + 2, matmul->inputs.begin() + ir::kPlainProduct,
+                 std::back_inserter(inputs), dense);
+  Value& scales = inputs[ir::kScalesOfA];
+  scales = dense(ir::pad(scales, 1, 0, padding_of(scales), ir::constant(0.0, scales.dtype())));
+  return {plain->op, matmul.dtype(), matmul.shape(), inputs};
 }
 
 // Operands are never contiguous along the axis that is cut: a group could then start at any alignment.
@@ -77,11 +105,9 @@ Value fit(const Value& matmul, const Capabilities& capabilities) {
   const bool b_is_transposed = view_of_b && view_of_b->strides[1] == 1 && b.size(2) != 1;
   ir::GroupedMatmul op = *matmul.as<ir::GroupedMatmul>();
   op.fused = capabilities.fuses_grouped_matmuls;
-  const Value& ends = matmul.input(2);
-  const Value product(
-      op, dtype == a.dtype() ? matmul.dtype() : dtype, matmul.shape(),
-      {laid_out(a, dtype, cuts_rows(matmul)), laid_out(b, dtype, cuts_rows(matmul) && !b_is_transposed),
-       ends.as<ir::Reindex>() != nullptr ? ir::stored(ends) : ends});
+  const Value product(op, dtype == a.dtype() ? matmul.dtype() : dtype, matmul.shape(),
+                      {laid_out(a, dtype, cuts_rows(matmul)),
+                       laid_out(b, dtype, cuts_rows(matmul) && !b_is_transposed), dense(matmul.input(2))});
   return ir::convert(product, matmul.dtype());
 }
 
@@ -89,7 +115,10 @@ Value fit(const Value& matmul, const Capabilities& capabilities) {
 
 ir::Graph fit_grouped_matmuls(const ir::Graph& graph, const Capabilities& capabilities) {
   return ir::rewrite(graph, [&](const Value& node, const Value&) {
-    return node.as<ir::GroupedMatmul>() != nullptr ? fit(node, capabilities) : node;
+    if (node.as<ir::GroupedMatmul>() == nullptr) {
+      return node;
+    }
+    return ir::has_scaled_operands(node) ? fit_scaled(node, capabilities) : fit(node, capabilities);
   });
 }
 

@@ -65,13 +65,15 @@ def grouped_wgrad(  # type: ignore[misc]  # the overloads leave the options out
     for name, factor in factors.items():
         shape = [] if factor is None or factor.dim() == 0 else offsets.shape
         require_tensor(name, factor, shape=shape, dtypes=(torch.float32,))
+    blocks_at_offsets = all(getattr(each, "offsets", None) is offsets for each in (a, b))
     arguments = (
-        *_arguments_of("a", a, token_axis=1),
-        *_arguments_of("b", b, token_axis=0),
+        *_arguments_of("a", a, 1, blocks_at_offsets),
+        *_arguments_of("b", b, 0, blocks_at_offsets),
         offsets,
         [factor.detach() for factor in factors.values() if factor is not None],
         format_a,
         input_order == "tensor_ragged",
+        blocks_at_offsets,
     )
     if out is None:
         result: Tensor = wgrad_op(*arguments, out_dtype or a.dtype)
@@ -82,7 +84,7 @@ def grouped_wgrad(  # type: ignore[misc]  # the overloads leave the options out
 
 
 def _arguments_of(
-    name: str, x: Operand, token_axis: int
+    name: str, x: Operand, token_axis: int, blocks_at_offsets: bool
 ) -> tuple[Tensor, Tensor | None, Tensor | None, bool]:
     if isinstance(x, Tensor):
         return x.detach(), None, None, False
@@ -90,7 +92,7 @@ def _arguments_of(
         x.axis == token_axis,
         lambda: f"'{name}' must be quantised along its tokens, with dim={token_axis}, but has dim={x.axis}.",
     )
-    return *x.operands(), x.offsets, x.swizzled
+    return *x.operands(), None if blocks_at_offsets else x.offsets, x.swizzled
 
 
 def _token_axes(
@@ -122,6 +124,7 @@ def _result_shape(
     b: tuple[Tensor, Tensor | None, Tensor | None, bool],
     offsets: Tensor,
     format: str | None,
+    blocks_at_offsets: bool,
 ) -> list[int]:
     require_tensor("a", a[0], shape=[None, None])
     require_tensor("b", b[0], shape=[a[0].shape[1], None], dtypes=(a[0].dtype,))
@@ -130,7 +133,7 @@ def _result_shape(
         if format is None or scales is None:
             require_tensor(name, data, dtypes=FLOATS)
         else:
-            check_quantized(name, data, scales, own_offsets, format, axis, swizzled)
+            check_quantized(name, data, scales, offsets if blocks_at_offsets else own_offsets, format, axis, swizzled)
     return [offsets.shape[0], a[0].shape[0], b[0].shape[1]]
 
 
@@ -153,10 +156,11 @@ def wgrad_op(
     factors: list[Tensor],
     format: str | None,
     ragged: bool,
+    blocks_at_offsets: bool,
     out_dtype: torch.dtype,
 ) -> Tensor:
     shape = _result_shape(
-        (a, a_scales, a_offsets, a_swizzled), (b, b_scales, b_offsets, b_swizzled), offsets, format
+        (a, a_scales, a_offsets, a_swizzled), (b, b_scales, b_offsets, b_swizzled), offsets, format, blocks_at_offsets
     )
     require_choice("out_dtype", out_dtype, FLOATS)
     return a.new_empty(shape, dtype=out_dtype)
@@ -176,11 +180,12 @@ def wgrad_into_op(
     factors: list[Tensor],
     format: str | None,
     ragged: bool,
+    blocks_at_offsets: bool,
     out: list[Tensor],
     accumulate: bool,
 ) -> None:
     shape = _result_shape(
-        (a, a_scales, a_offsets, a_swizzled), (b, b_scales, b_offsets, b_swizzled), offsets, format
+        (a, a_scales, a_offsets, a_swizzled), (b, b_scales, b_offsets, b_swizzled), offsets, format, blocks_at_offsets
     )
     if len(out) == 1 and out[0].dim() != 2:
         require_tensor("out", out[0], shape=shape, dtypes=FLOATS)

@@ -9,6 +9,7 @@
 #include "cuda/compiler/grouped_epilogue.h"
 #include "cuda/compiler/kernel_text.h"
 #include "cuda/compiler/matmul_config.h"
+#include "ir/grouped_matmul.h"
 
 namespace castiron::cuda {
 namespace {
@@ -23,6 +24,7 @@ struct GroupedProblem {
   int64_t paired_run = 0;
   View a;
   View b;
+  DType element = DType::BFloat16;  ///< What is multiplied.
 
   bool transposes_a() const { return !cuts_rows; }
   bool transposes_b() const { return !cuts_rows || (b.strides[2] != 1 && b.shape[2] != 1); }
@@ -43,12 +45,16 @@ struct GroupedProblem {
 
 GroupedProblem problem_of(const Group& group, const Schedule& schedule) {
   const ir::Value& product = group.anchor;
-  return {.shape = shape_of(product, group.pairs_columns),
+  const DType dtype = product.input(0).dtype();
+  MatmulShape shape = shape_of(product, group.pairs_columns);
+  shape.k = shape.k * (dtype == DType::UInt8 ? 2 : 1);
+  return {.shape = shape,
           .groups = product.input(2).size(0),
           .cuts_rows = product.as<ir::GroupedMatmul>()->axis == ir::GroupedMatmul::Axis::Rows,
           .paired_run = group.paired_run,
           .a = schedule.view_of(product.input(0)),
-          .b = schedule.view_of(product.input(1))};
+          .b = schedule.view_of(product.input(1)),
+          .element = ir::has_scaled_operands(product) ? DType::BFloat16 : dtype};
 }
 
 bool suits(const MatmulTiling& tiling, const GroupedProblem& problem) {
@@ -113,13 +119,13 @@ MatmulTiling portable_tiling(const GroupedProblem& problem) {
           .strips_gained = 1};
 }
 
-std::string config(const GroupedProblem& problem, const MatmulTiling& tiling, std::string_view multiply) {
+std::string config(const GroupedProblem& problem, const MatmulTiling& tiling, std::string_view more_members) {
   const auto operand = [](int stages, int sharers, bool is_transposed) {
     return fmt::format("OperandConfig<{}, false, true, {}, false, {}>", stages, sharers, is_transposed);
   };
   const MatmulShape& shape = problem.shape;
   return fmt::format("struct Config {{\nusing Element = {};\nusing A = {};\nusing B = {};\n",
-                     storage_type(problem.a.dtype),
+                     storage_type(problem.element),
                      operand(tiling.a_stages, problem.blocks_sharing_a(tiling), problem.transposes_a()),
                      operand(tiling.b_stages, problem.blocks_sharing_b(tiling), problem.transposes_b())) +
          tiling_constants(tiling) + constant_line("kDepthBytes", kTileRowBytes) +
@@ -128,7 +134,7 @@ std::string config(const GroupedProblem& problem, const MatmulTiling& tiling, st
          constant_line("kWholeColumns", true) +
          constant_line("kFillsRows", !problem.cuts_rows && provably_divisible(shape.m, tiling.rows())) +
          constant_line("kFillsColumns", provably_divisible(shape.n * shape.parts, tiling.columns)) +
-         fmt::format("{}}};\n", multiply);
+         fmt::format("{}}};\n", more_members);
 }
 
 // See copy_lines.
@@ -159,6 +165,55 @@ KernelFrame tuned_frame(const GroupedProblem& problem, const MatmulTiling& tilin
                      kMultiprocessors * frame.blocks_at_once);
   frame.threads = tiling.threads();
   frame.shared_bytes = tiling.shared_bytes();
+  return frame;
+}
+
+MatmulTiling expanding_tiling() {
+  constexpr int kColumns = 256;
+  constexpr int kStages = 3;
+  constexpr int kConsumerRegisters = 192;
+  return {.warpgroups = 2,
+          .columns = kColumns,
+          .a_stages = kStages,
+          .b_stages = kStages,
+          .lanes = kChunkColumns,
+          .consumer_registers = kConsumerRegisters,
+          .strips_gained = 1};
+}
+
+KernelFrame expanding_frame(const ir::Value& product, const GroupedProblem& problem,
+                            const MatmulTiling& tiling, const Schedule& schedule, BodyPrinter& printer) {
+  KernelFrame frame;
+  frame.header = "grouped_expanding_sm90.cuh";
+  frame.definitions =
+      config(problem, tiling,
+             fmt::format("using Packed = {};\n", storage_type(problem.a.dtype)) +
+                 multiply_function(problem.element, tiling, /*transposes_a=*/true, /*transposes_b=*/true));
+  const int packed_rows = problem.a.dtype == DType::UInt8 ? ir::kScaledRun / 2 + 1 : ir::kScaledRun;
+  const auto buffer_of = [&](int input) { return schedule.buffers.at(product.input(input).node()); };
+  const auto add_operand = [&](std::string_view name, View view, int scales, int first_runs) {
+    std::swap(view.shape[1], view.shape[2]);
+    view.strides = {0, view.strides[2], 1};
+    frame.parameters += fmt::format(
+        "const __grid_constant__ TensorMap {0}_map, const BFloat16* {0}_scales, const Int64* "
+        "{0}_first_runs, ",
+        name);
+    frame.arguments.insert(frame.arguments.end(), {TensorMap{view, {1, packed_rows, kTileRowBytes}},
+                                                   buffer_of(scales), buffer_of(first_runs)});
+    frame.statements += fmt::format(
+        "const ScaledOperand {0}{{{0}_map, {0}_scales, int({1}), int({2}), {0}_first_runs, origins}};\n",
+        name, printer.index(product.input(scales).size(0)), printer.index(product.input(scales).size(1)));
+  };
+  add_operand("a", problem.a, ir::kScalesOfA, ir::kFirstRunsOfA);
+  add_operand("b", problem.b, ir::kScalesOfB, ir::kFirstRunsOfB);
+  frame.parameters += "const Int64* origins, ";
+  frame.arguments.emplace_back(buffer_of(ir::kOrigins));
+  frame.blocks = min(problem.most_tiles_down(tiling) * problem.tiles_across(tiling), kMultiprocessors);
+  frame.threads = tiling.threads();
+  // Each of four warps has a queue, with a run of every 128 columns in each of three stages.
+  constexpr int kPackedStages = 4 * 3;
+  frame.shared_bytes = tiling.shared_bytes() + kPackedStages * stage_bytes((tiling.rows() + tiling.columns) /
+                                                                           kTileRowBytes * ir::kScaledRun);
   return frame;
 }
 
@@ -193,11 +248,18 @@ GeneratedStep generate(const Group& group, const Schedule& schedule, const Body&
   const GroupedProblem problem = problem_of(group, schedule);
   const MatmulTiling portable = portable_tiling(problem);
   BodyPrinter printer(body, epilogue_variables());
-  KernelFrame frame = tiling ? tuned_frame(problem, *tiling) : portable_frame(problem, portable, printer);
+  KernelFrame frame;
+  if (!tiling) {
+    frame = portable_frame(problem, portable, printer);
+  } else if (ir::has_scaled_operands(group.anchor)) {
+    frame = expanding_frame(group.anchor, problem, *tiling, schedule, printer);
+  } else {
+    frame = tuned_frame(problem, *tiling);
+  }
   frame.kind = "grouped_matmul";
   frame.parameters += "const Int64* ends, ";
   frame.arguments.emplace_back(schedule.buffers.at(group.anchor.input(2).node()));
-  frame.statements += print_grouped_epilogue(printer, portable.lanes, problem.a.dtype);
+  frame.statements += print_grouped_epilogue(printer, portable.lanes, problem.element);
   frame.statements +=
       fmt::format("grouped_matmul<Config>(a, b, ends, {{int({}), int({}), int({}), int({})}}, epilogue);\n",
                   printer.index(problem.groups), printer.index(problem.shape.m),
@@ -212,6 +274,9 @@ GeneratedStep generate_grouped_matmul(const Group& group, const Schedule& schedu
   const Body body = lower_grouped_epilogue(group, schedule, portable_tiling(problem).lanes);
   if (!tuned || !enabled("fused-matmul")) {
     return generate(group, schedule, body, std::nullopt);
+  }
+  if (ir::has_scaled_operands(group.anchor)) {
+    return generate(group, schedule, body, expanding_tiling());
   }
   const auto generate_for = [&](bool has_short_groups) {
     return generate(group, schedule, body, tuned_tiling(problem, body, schedule, has_short_groups));

@@ -67,9 +67,9 @@ __forceinline__ void multiply_real_slabs(int rows, TileSums<Config>& sums, Argum
   multiply_tiles<Config, kSlabs>(sums, arguments...);
 }
 
-template <class Config, class QueueA, class QueueB, class Epilogue>
-__forceinline__ void consume_grouped(QueueA a, QueueB b, int warp, GroupedTiles<Config> tiles,
-                                     const GroupedSizes& sizes, const Epilogue& epilogue) {
+template <class Config, class QueueA, class QueueB, class Tiles, class Epilogue>
+__forceinline__ void consume_grouped(QueueA a, QueueB b, int warp, Tiles tiles, const GroupedSizes& sizes,
+                                     const Epilogue& epilogue) {
   const int warpgroup = natural_div(warp, kWarpsInGroup);
   const int own_row = Config::kTakesTurns ? 0 : warpgroup * Config::kSlabs * kSlabRows;
   const int warp_row = own_row + natural_mod(warp, kWarpsInGroup) * (kSlabRows / kWarpsInGroup);

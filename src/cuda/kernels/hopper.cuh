@@ -173,10 +173,10 @@ struct TileQueue {
   }
 
   /// Called by a whole warp.
-  void initialize(int consumer_warps) const {
+  void initialize(int consumer_warps, int producers = 1) const {
     const TileQueue own{tiles, barriers, static_cast<int>(threadIdx.x % kWarpSize)};
     if (own.stage < kStages) {
-      own.filled().initialize(1);
+      own.filled().initialize(producers);
       own.emptied().initialize(consumer_warps);
       publish_barriers();
     }

@@ -23,6 +23,12 @@ class BlockLayout {
   /// Plain float scales, at each element of the tensor. Where there are too few slots, that is NaN.
   Value spread(const Value& scales) const;
 
+  // For a matrix whose blocks run down its columns: see ir::ScaledOperand. `starts` are those of the layout's
+  // own groups, if it has any.
+  Value scales_of_runs(const Value& scales) const;
+  Value origins(const Value& starts) const;
+  Value first_runs(const Value& starts) const;
+
   /// Plain scales as they are stored, and back. Swizzled ones are stored flat.
   Value stored_form(const Value& scales) const;
   Value plain_form(const Value& stored, Sizes& sizes) const;

@@ -20,23 +20,39 @@ Value from_ragged(const Value& x, const Groups& groups) {
   return lookup(flattened(ir::transpose(x, 0, 1)), position);
 }
 
-/// The operand `name`, whose tokens run along `axis`, as [tokens, width].
-Value operand(const Call& call, const std::string& name, int axis) {
-  const BlockFormat* format = call.has("format") ? &BlockFormat::named(call.text("format", "")) : nullptr;
+/// An operand, with its tokens first.
+struct TokenMatrix {
+  Value values;
+  // If it is quantised.
+  Value data = {};
+  Value scales = {};  ///< Plain and decoded.
+  std::optional<BlockLayout> layout = {};
+
+  ir::ScaledOperand scaled(const Value& starts) const {
+    return {data, ir::convert(layout.value().scales_of_runs(scales), DType::BFloat16),
+            layout.value().first_runs(starts)};
+  }
+};
+
+/// The argument `name`, whose tokens run along `axis`.
+TokenMatrix operand(const Call& call, const std::string& name, int axis) {
   const auto tokens_first = [&](const Value& x) { return ir::transpose(x, 0, axis); };
-  Value x = tokens_first(call.value(name));
-  x = format != nullptr ? unpacked(x, 0, *format) : x;
-  if (call.flag("ragged")) {
-    x = from_ragged(x, Groups::of_ends(call.value("offsets"), x.size(0)));
+  const auto in_order = [&](const Value& x) {
+    return call.flag("ragged") ? from_ragged(x, Groups::of_ends(call.value("offsets"), x.size(0))) : x;
+  };
+  const Value data = tokens_first(call.value(name));
+  if (!call.has("format")) {
+    return {in_order(data)};
   }
-  if (format == nullptr) {
-    return x;
-  }
+  const BlockFormat& format = BlockFormat::named(call.text("format", ""));
+  const Value elements = in_order(unpacked(data, 0, format));
   const bool is_swizzled = call.flag(name + "_swizzled");
-  const BlockLayout layout(x.shape(), 0, format->block, is_swizzled, call.optional_value(name + "_offsets"));
-  const Value scales = call.value(name + "_scales");
-  const Value plain = layout.plain_form(is_swizzled ? scales : tokens_first(scales), call.sizes());
-  return ir::convert(expand(x, plain, *format, layout), DType::BFloat16);
+  const Value ends = call.optional_value(call.flag("blocks_at_offsets") ? "offsets" : name + "_offsets");
+  const BlockLayout layout(elements.shape(), 0, format.block, is_swizzled, ends);
+  const Value stored = call.value(name + "_scales");
+  const Value scales = layout.plain_form(is_swizzled ? stored : tokens_first(stored), call.sizes());
+  return {ir::convert(expand(elements, scales, format, layout), DType::BFloat16),
+          call.flag("ragged") ? packed(elements, 0, format) : data, decode_scale(scales, format), layout};
 }
 
 /// a[tokens, m] and b[tokens, n] give [experts, m, n], in the compute type.
@@ -51,7 +67,15 @@ Value sums_over_tokens(const Call& call, const Value& a, const Value& b) {
 }
 
 Value weight_gradient(const Call& call) {
-  const Value sums = sums_over_tokens(call, operand(call, "a", 1), operand(call, "b", 0));
+  const TokenMatrix a = operand(call, "a", 1);
+  const TokenMatrix b = operand(call, "b", 0);
+  Value sums = sums_over_tokens(call, a.values, b.values);
+  // Blocks that start afresh at other offsets could change anywhere within a run.
+  if (a.layout && !call.has("a_offsets") && !call.has("b_offsets")) {
+    const Groups groups = Groups::of_ends(call.value("offsets"), a.values.size(0));
+    const Value starts = ir::slice(groups.bounds(), 0, 0, groups.count());
+    sums = ir::with_scaled_operands(sums, a.scaled(starts), b.scaled(starts), a.layout->origins(starts));
+  }
   Value factor;
   for (const Value& given : call.values("factors")) {
     const Value each = ir::cast(call.sizes().broadcast(given, {sums.size(0)}), sums.dtype());
