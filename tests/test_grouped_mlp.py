@@ -58,7 +58,7 @@ def test_activations(target: Target, biases: bool, options: dict[str, Any]) -> N
 
 @pytest.mark.parametrize("recipe", ["mxfp8", "nvfp4"])
 def test_recipes(target: Target, recipe: str) -> None:
-    judge(target, ops.grouped_mlp, plain.grouped_mlp, *mlp_arguments(widths=(64, 64)), recipe=recipe)
+    judge(target, ops.grouped_mlp, plain.grouped_mlp, *mlp_arguments((*COUNTS, 33), (64, 128)), recipe=recipe)
 
 
 @pytest.mark.parametrize("counts", [(1, 0, 0, 0, 0, 0, 0), (0, 0, 0, 0, 0, 0, 700), (0,) * 7])

@@ -11,7 +11,7 @@ from torch.export import Dim
 
 import expert_references as plain
 from castiron import ops
-from operator_support import judge
+from operator_support import call, judge
 from support import Target, build, kinds, runnable
 
 COUNTS = torch.tensor([0, 131, 1, 168])
@@ -32,7 +32,7 @@ def test_a_mixture_is_native_and_its_activation_an_epilogue(target: Target) -> N
         by_expert = (hidden @ w2.mT).transpose(0, 1)
         return (by_expert.take_along_dim(expert_ids[..., None], 1) * probs[..., None]).sum(1)
 
-    def call(tokens: int) -> tuple[Tensor, ...]:
+    def example(tokens: int) -> tuple[Tensor, ...]:
         return (
             randn(tokens, 64),
             torch.randint(4, (tokens, 2)),
@@ -41,13 +41,13 @@ def test_a_mixture_is_native_and_its_activation_an_epilogue(target: Target) -> N
             randn(4, 64, 128),
         )
 
-    compiled = build(target, mixture, call(50), dynamic_shapes=({0: ROWS},) * 3 + (None, None))
+    compiled = build(target, mixture, example(50), dynamic_shapes=({0: ROWS},) * 3 + (None, None))
     if target.is_gpu:
         first = kinds(compiled).index("grouped_matmul")
         kernels_each = 1 if target.portable else 2  # for short groups, and for long ones
         assert kinds(compiled)[first:] == [*["grouped_matmul"] * 2 * kernels_each, "loop"]
     for tokens in (50, 301):
-        judge(target, compiled, dense, *call(tokens))
+        judge(target, compiled, dense, *example(tokens))
 
 
 @pytest.mark.parametrize(("activation", "constants"), [("swiglu", []), ("geglu", [1.702, 1.0, -7.0, 7.0])])
@@ -91,3 +91,28 @@ def test_each_form_of_grouped_mm(target: Target) -> None:
 
     arguments = randn(304, 40), randn(4, 48, 40), COUNTS.cumsum(0).int()
     judge(target, runnable(target, model, arguments), loops, *arguments)
+
+
+def test_a_quotient_that_is_truncated_is_exact(hopper: Target) -> None:
+    def model(x: Tensor, weights: Tensor, ends: Tensor, divisors: Tensor) -> Tensor:
+        return (torch._grouped_mm(x, weights.mT, ends) / divisors).floor()
+
+    divisors = torch.arange(1, 65).bfloat16()
+    weights = torch.zeros(4, 64, 8).bfloat16()
+    weights[:, :, 0] = divisors
+    arguments = torch.full((300, 8), 3).bfloat16(), weights, COUNTS.cumsum(0).int(), divisors
+    assert (call(hopper, runnable(hopper, model, arguments), *arguments) == 3).all()
+
+
+def test_quantised_operators_are_native(cpu_target: Target) -> None:
+    def model(x: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
+        quantized = ops.quantize(x, "mxfp4", dim=0, offsets=ends, swizzle=True)
+        return quantized.dequantize(torch.float32), ops.grouped_wgrad(quantized.mT, quantized, ends)
+
+    x, ends = randn(301, 24), COUNTS.cumsum(0)
+    values, gradient = build(cpu_target, model, (x, ends))(x, ends)
+    expected = torch.cat(
+        [plain.quantize(rows.T, "mxfp4").unscaled.T for rows in x[:300].split([131, 1, 168])]
+    )
+    assert torch.equal(values[:300], expected)
+    torch.testing.assert_close(gradient, plain.grouped_wgrad(values.T, values, ends).bfloat16())

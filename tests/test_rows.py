@@ -36,7 +36,12 @@ def test_sorts_are_stable_and_put_nan_last(target):
 
 def test_long_sorts_are_split(hopper):
     def orders(x):
-        keys = [(x, False), (x.bfloat16(), True), (x.nan_to_num(0, 9, -9).long() * 2**40, False), (x[0] > 0, True)]
+        keys = [
+            (x, False),
+            (x.bfloat16(), True),
+            (x.nan_to_num(0, 9, -9).long() * 2**40, False),
+            (x[0] > 0, True),
+        ]
         return [key.argsort(stable=True, descending=down) for key, down in keys]
 
     lengths = [9001, 2, 33, 20000]

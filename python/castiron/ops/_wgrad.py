@@ -133,7 +133,9 @@ def _result_shape(
         if format is None or scales is None:
             require_tensor(name, data, dtypes=FLOATS)
         else:
-            check_quantized(name, data, scales, offsets if blocks_at_offsets else own_offsets, format, axis, swizzled)
+            check_quantized(
+                name, data, scales, offsets if blocks_at_offsets else own_offsets, format, axis, swizzled
+            )
     return [offsets.shape[0], a[0].shape[0], b[0].shape[1]]
 
 
@@ -160,7 +162,11 @@ def wgrad_op(
     out_dtype: torch.dtype,
 ) -> Tensor:
     shape = _result_shape(
-        (a, a_scales, a_offsets, a_swizzled), (b, b_scales, b_offsets, b_swizzled), offsets, format, blocks_at_offsets
+        (a, a_scales, a_offsets, a_swizzled),
+        (b, b_scales, b_offsets, b_swizzled),
+        offsets,
+        format,
+        blocks_at_offsets,
     )
     require_choice("out_dtype", out_dtype, FLOATS)
     return a.new_empty(shape, dtype=out_dtype)
@@ -185,7 +191,11 @@ def wgrad_into_op(
     accumulate: bool,
 ) -> None:
     shape = _result_shape(
-        (a, a_scales, a_offsets, a_swizzled), (b, b_scales, b_offsets, b_swizzled), offsets, format, blocks_at_offsets
+        (a, a_scales, a_offsets, a_swizzled),
+        (b, b_scales, b_offsets, b_swizzled),
+        offsets,
+        format,
+        blocks_at_offsets,
     )
     if len(out) == 1 and out[0].dim() != 2:
         require_tensor("out", out[0], shape=shape, dtypes=FLOATS)

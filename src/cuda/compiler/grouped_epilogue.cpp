@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/switches.h"
 #include "cuda/compiler/kernel_text.h"
 #include "ir/index_analysis.h"
 #include "plan/grouped_epilogues.h"
@@ -78,9 +77,7 @@ std::string print_grouped_epilogue(BodyPrinter& printer, int lanes, DType operan
       add_store(stores, chunk, printer, id);
     }
   }
-  // What the shorter functions lose is far below the rounding of half operands.
-  const bool approximates = is_half(operands) && enabled("approximations") &&
-                            std::ranges::count(instructions, DType::Float64, &Instruction::dtype) == 0;
+  const bool approximates = is_half(operands) && may_approximate(printer.body());
   // Under one test, the compiler computes once what several stores need.
   return epilogue_lambda(
       loads, fmt::format("{}if (is_own) {{\n{}}}\n{}", stores.before, stores.if_own, stores.after),

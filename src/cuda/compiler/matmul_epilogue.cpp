@@ -28,19 +28,6 @@ int length_of(ir::ScalarOp op) {
   return std::ranges::count(kLongOps, op) > 0 ? kLongOpInstructions : ir::facts_of(op).cost;
 }
 
-// Whether errors far below a half type's rounding can make no difference: see kernels/matmul_math.cuh.
-bool may_approximate(const Body& body) {
-  const auto needs_precision = [&](const Instruction& instruction) {
-    if (instruction.kind != Kind::Compute ||
-        !is_float(body.instructions[instruction.operands.back()].dtype)) {
-      return false;
-    }
-    return ir::facts_of(instruction.op).discontinuous || compute_type(instruction.dtype) != DType::Float32;
-  };
-  return is_half(body.instructions[body.result].dtype) &&
-         std::ranges::none_of(body.instructions, needs_precision) && enabled("approximations");
-}
-
 constexpr std::string_view kEpilogue =
     R"({alias}const auto epilogue = [=](Index batch, Index row, Index chunk) {{
 {loads}return [=](const auto& sums, bool is_own) {{
@@ -82,6 +69,27 @@ EpilogueCost cost_of_epilogue(const Body& body) {
 
 EpilogueCost cost_of_epilogue(const Group& group, const Schedule& schedule) {
   return cost_of_epilogue(lower_epilogue(group, schedule, 1));
+}
+
+bool may_approximate(const Body& body) {
+  using enum ir::ScalarOp;
+  std::vector<bool> is_inexact;
+  for (const Instruction& instruction : body.instructions) {
+    const bool reads_inexact =
+        std::ranges::any_of(instruction.operands, [&](int id) { return is_inexact[id]; });
+    const bool computes = instruction.kind == Kind::Compute;
+    const bool needs_precision =
+        computes ? ir::facts_of(instruction.op).discontinuous || !is_float(instruction.dtype)
+                 : instruction.kind == Kind::Store && !is_half(instruction.dtype);
+    if (instruction.dtype == DType::Float64 || is_complex(instruction.dtype) ||
+        (reads_inexact && needs_precision)) {
+      return false;
+    }
+    const bool is_shortened = is_float(instruction.dtype) &&
+                              (instruction.op == Exp || instruction.op == Erf || instruction.op == Div);
+    is_inexact.push_back(computes && (reads_inexact || is_shortened));
+  }
+  return enabled("approximations");
 }
 
 std::string epilogue_lambda(std::string_view loads, std::string_view stores, std::string_view math) {

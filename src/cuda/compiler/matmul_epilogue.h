@@ -16,6 +16,10 @@ Body lower_epilogue(const Group& group, const Schedule& schedule, int lanes);
 EpilogueCost cost_of_epilogue(const Body& body);
 EpilogueCost cost_of_epilogue(const Group& group, const Schedule& schedule);
 
+/// Whether errors far below a half type's rounding can make no difference: see kernels/matmul_math.cuh. It
+/// takes for granted that they make none to a sum along a row.
+bool may_approximate(const Body& body);
+
 /// Defines `epilogue`.
 std::string print_epilogue(BodyPrinter& printer, int lanes);
 /// The same from its two halves. `math` names the namespace that stands in for `op`, if any.
