@@ -69,6 +69,7 @@ Value convolution(const Call& call, Form form) {
       options.windows[axis].pad_after = options.windows[axis].pad_after - output_padding[axis];
     }
   }
+  guard_against_zero(weight.size(1), sizes);  // Without channels, PyTorch's result has none.
   const Value image = sizes.conform(x, splice(x.shape(), 1, 1, {weight.size(1) * groups}));
   const Value bias = call.has("bias")
                          ? ir::convert(sizes.conform(call.value("bias"), {weight.size(0)}), x.dtype())
