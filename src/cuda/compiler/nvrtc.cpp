@@ -142,6 +142,33 @@ std::string compile_kernel(const std::string& text, GpuArchitecture architecture
   return log + '\0' + (architecture.is_ptx ? compilation.ptx() : compilation.cubin());
 }
 
+int spill_bytes(const std::string& built) {
+  return reported(built.c_str(), " bytes spill stores");
+}
+
+// A matmul's registers are only estimated. Where that fell short, it has a form that keeps less in flight.
+void rebuild_those_that_spill(const std::vector<KernelSource>& sources, std::vector<std::string>& built,
+                              const Toolchain& toolchain, const BuildOptions& options) {
+  std::vector<size_t> spilling;
+  std::vector<std::string> texts;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const std::string& kind = sources[i].kernel.kind;
+    if ((kind == "matmul" || kind == "convolution") && spill_bytes(built[i]) > 0) {
+      spilling.push_back(i);
+      texts.push_back("#define CASTIRON_FRUGAL\n" + sources[i].named_text());
+    }
+  }
+  if (texts.empty()) {
+    return;
+  }
+  const std::vector<std::string> frugal = build_all(texts, toolchain, options);
+  for (size_t i = 0; i < spilling.size(); ++i) {
+    if (spill_bytes(frugal[i]) < spill_bytes(built[spilling[i]])) {
+      built[spilling[i]] = frugal[i];
+    }
+  }
+}
+
 }  // namespace
 
 void build_modules(std::vector<KernelSource> sources, Program& program, bool tuned,
@@ -165,13 +192,16 @@ void build_modules(std::vector<KernelSource> sources, Program& program, bool tun
                               fmt::join(options_for(architecture, tuned), " "), nvrtc_identity()),
       .compile = [&](const std::string& text) { return compile_kernel(text, architecture, tuned); }};
 
-  for (const std::string& built : build_all(texts, toolchain, options)) {
-    const std::string_view log = built.c_str();
+  std::vector<std::string> built = build_all(texts, toolchain, options);
+  rebuild_those_that_spill(sources, built, toolchain, options);
+
+  for (const std::string& each : built) {
+    const std::string_view log = each.c_str();
     Kernel& kernel = program.kernels.emplace_back(sources[program.modules.size()].kernel);
     kernel.module = static_cast<int>(program.modules.size());
     kernel.registers = reported(log, " registers, used");
-    kernel.spill_bytes = reported(log, " bytes spill stores");
-    program.modules.push_back(built.substr(log.size() + 1));
+    kernel.spill_bytes = spill_bytes(each);
+    program.modules.push_back(each.substr(log.size() + 1));
   }
 }
 

@@ -105,7 +105,8 @@ class TileFinisher {
                                    const Started& first, const Later&... later) const {
     constexpr int kAhead = sizeof...(Later);
     constexpr int kNext = kStrip + 1 + kAhead;
-    if constexpr (kNext < kStrips && kAhead < Config::kStripsAhead + kStrip * Config::kStripsGained) {
+    constexpr int kMostAhead = (Config::kStripsAhead + kStrip * Config::kStripsGained) / (kIsFrugal ? 3 : 1);
+    if constexpr (kNext < kStrips && kAhead < kMostAhead) {
       finish_from<kStrip>(sums, multiply, first, later..., start(kNext));
     } else {
       if constexpr (kStrip == 0) {

@@ -124,7 +124,7 @@ struct CopierOfB {
   auto for_tile(const MatmulTile& tile) const {
     return [*this, tile](UInt32 stage, Barrier arrived, int tap, int k) {
       const int matrix = Operand::kHasBatch ? tile.batch + tap : 0;  // One of the two is zero.
-#pragma unroll
+#pragma unroll(kIsFrugal ? 1 : Config::kTileColumns)
       for (int start = 0; start < Config::kTileColumns; start += kCopyRows) {
         if (start / kCopyRows % Operand::kSharers != MatmulTiles<Config>::rank()) {
           continue;

@@ -3,6 +3,13 @@
 
 #include "cuda/kernels/hopper.cuh"
 
+// Set where the kernel spilled registers without it.
+#ifdef CASTIRON_FRUGAL
+constexpr bool kIsFrugal = true;
+#else
+constexpr bool kIsFrugal = false;
+#endif
+
 struct MatmulSizes {
   int batch;
   int m;
