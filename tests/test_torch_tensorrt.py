@@ -324,6 +324,28 @@ def test_precisions(device: str, settings: dict[str, Any], is_half: bool) -> Non
     assert 1e-5 < error < 1e-2 if is_half else error < 1e-5
 
 
+def test_disable_tf32(device: str) -> None:
+    model, x = mlp(device), torch.randn(256, 16).to(device)
+    before, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, True
+    try:
+        trt_model = torch_tensorrt.compile(model, inputs=[x], disable_tf32=True)
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = before
+    assert_close(trt_model(x), model(x))
+
+
+def test_data_dependent_ops_fall_back_if_asked(device: str) -> None:
+    class Positives(nn.Module):
+        def forward(self, x: Tensor) -> Tensor:
+            return (x > 0).nonzero()
+
+    x = torch.randn(16).to(device)
+    trt_model = torch_tensorrt.compile(Positives(), inputs=[x], fallback_data_dependent_ops=True)
+    assert "aten.nonzero" in repr(trt_model._run_on_gpu_1)
+    with torch_tensorrt.runtime.enable_output_allocator(trt_model):
+        assert_close(trt_model(-x), Positives()(-x))
+
+
 def test_torch_compile(device: str) -> None:
     torch._dynamo.reset()
     model, x = mlp(device), torch.randn(4, 16).to(device)
