@@ -71,6 +71,7 @@ def test_empty_and_zero_dim_tensors(target: Target) -> None:
             "sum of nothing": empty.sum(2),
             "product of nothing": empty.prod(),
             "mean of nothing": empty.mean(),
+            "variance of nothing": empty.var(correction=-1),
             "matmul over nothing": empty.mT @ empty,
             "flatten": scalar.flatten(),
             "transpose": scalar.transpose(0, -1),

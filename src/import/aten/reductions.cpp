@@ -129,7 +129,9 @@ Shape shape_without(const Shape& shape, const std::vector<int>& axes, bool leave
 
 Value variance(const Value& x, const std::vector<int>& axes, const Value& correction) {
   const Value freedom = maximum(size_like(x, reduced_count(x, axes)) - correction, constant_like(x, 0));
-  return sum(power(x - mean(x, axes), 2), axes) / freedom;
+  // That of no elements is NaN, even with a negative correction.
+  const Value has_elements = size_like(x, min(reduced_count(x, axes), 1));
+  return sum(power(x - mean(x, axes), 2), axes) / (freedom * has_elements);
 }
 
 Value summable(const Value& x) {
