@@ -42,7 +42,7 @@ template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int distance);
 int __any_sync(unsigned mask, int predicate);
 unsigned __ballot_sync(unsigned mask, int predicate);
-unsigned __match_any_sync(unsigned mask, long long value);
+unsigned __match_any_sync(unsigned mask, int value);
 template <class T>
 T __shfl_up_sync(unsigned mask, T value, int distance);
 int __reduce_add_sync(unsigned mask, int value);

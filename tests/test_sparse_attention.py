@@ -81,6 +81,16 @@ def test_indexer_lse_and_target(target):
     judge(target, both, plain_both, q.detach(), kv.detach(), indices, lengths)
 
 
+def test_float64_gradients_match_finite_differences(cpu_target):
+    indices = torch.tensor([[1, -1, 4, 1], [0, 2, 9, 3]])
+
+    def with_lse(q, kv, sinks):
+        return ops.sparse_attention(q, kv, indices, attn_sink=sinks, value_dim=3, return_lse=True)
+
+    inputs = [randn(*shape, dtype=torch.float64) for shape in ((2, 2, 5), (5, 5), (2,))]
+    assert torch.autograd.gradcheck(with_lse, inputs)
+
+
 def test_no_keys_at_all(target):
     q, kv, indices, *_ = operands()
     out, lse, _ = call(target, attend, q, kv[:0], indices)

@@ -17,7 +17,7 @@ import test_indexer as indexer
 import test_sparse_attention as sparse
 from castiron import ops
 from operator_support import calling, int32, on_target, prefix_sums, results_and_gradients
-from support import assert_same_bits, build, kinds
+from support import assert_same_bits, build, kinds, runnable
 
 CASTIRON = torch.ops.castiron
 
@@ -151,6 +151,40 @@ def test_kernels_do_not_spill(gpu_target):
     )
     steps = kinds(build(gpu_target, all_operators, arguments))
     assert ("slot_terms" in steps) != gpu_target.portable
+
+
+def test_a_compiled_model_takes_other_sizes(default_target):
+    """Also where a size comes from the data, and is 0."""
+
+    def model(kv, ape, bounds, q, block_index):
+        pooled = ops.compress(kv, kv, ape, bounds, coff=2)
+        return pooled, ops.block_sparse_attention(q, q, q, block_index, sparse_block_size=64)
+
+    def arguments(lengths, tokens):
+        blocks = torch.randint(3, (1, 2, -(-tokens // 64), 2))
+        tensors = (
+            torch.randn(sum(lengths), 16),
+            torch.randn(4, 16),
+            prefix_sums(lengths),
+            torch.randn(1, 2, tokens, 16),
+        )
+        return *tensors, blocks
+
+    auto = torch.export.Dim.AUTO
+    dynamic_shapes = {0: auto}, None, {0: auto}, {2: auto}, {2: auto}
+    compiled = runnable(default_target, model, arguments([9, 31], 200), dynamic_shapes=dynamic_shapes)
+    for other in on_target(default_target, [arguments([9, 24, 37], 130), arguments([3, 2], 400)]):
+        assert_same_bits(compiled(*other), model(*other))
+
+
+def test_selection_never_holds_all_the_scores(cpu_target):
+    def select(q, k, w):
+        return ops.indexer_select(q, k, w, 512)
+
+    tokens = 65536
+    arguments = torch.empty(1, tokens, 64, 2), torch.empty(1, tokens, 2), torch.empty(1, tokens, 64)
+    scratch = build(cpu_target, select, arguments).report().memory.example_scratch_bytes
+    assert scratch < 1200 * tokens * 4
 
 
 def test_the_example_trains_and_runs_as_an_engine(default_target):

@@ -20,6 +20,7 @@ const Scalar& RoutineCall::option(std::string_view wanted) const {
 
 std::vector<Value> call_routine(RoutineCall call, const std::vector<RoutineInput>& inputs) {
   std::vector<Value> values;
+  call.input_names.clear();
   for (const RoutineInput& input : inputs) {
     call.input_names.push_back(input.name);
     values.push_back(input.value);

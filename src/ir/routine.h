@@ -29,7 +29,7 @@ struct RoutineCall {
 
   std::string header;  ///< In src/codegen/routines. Empty if only a back end's own kernel can run it.
   std::string name;
-  /// The kernel writes every element of each. One that nothing reads is scratch memory.
+  /// They start uninitialised. One that nothing reads is scratch memory.
   std::vector<Result> results;
   std::vector<Option> options = {};
 

@@ -15,7 +15,7 @@ struct BlockRows : BlockLists<Call> {
 
   template <class T>
   static RowOf<T> row(const T& tensor, Token token) {
-    return RowOf<T>::load(BlockLists<Call>::address(tensor, token));
+    return RowOf<T>(BlockLists<Call>::address(tensor, token));
   }
 
   template <class Visit>
@@ -28,11 +28,9 @@ struct BlockRows : BlockLists<Call> {
     }
   }
 
-  PairGradient<Number> gradient_of(Token query, Token key) const {
-    return {row(call.q, query).dot(row(call.k, key)), Number(Call::kScale),
-            call.log_totals.at(query.batch, query.head, query.position),
-            row(call.grad_out, query).dot(row(call.v, key)),
-            call.means.at(query.batch, query.head, query.position)};
+  QueryRows<Call> of_query(Token query) const {
+    return {row(call.q, query), row(call.grad_out, query),
+            call.log_totals.at(query.batch, query.head, query.position)};
   }
 };
 
@@ -56,9 +54,14 @@ template <class Call>
 void block_sparse_query_gradients(const Call& call, Int64 item) {
   const BlockRows<Call> rows{{call}};
   const Token query = rows.token_of(item, rows.heads(), rows.queries());
+  const QueryRows<Call> own = rows.of_query(query);
+  const auto mean = own.grad_out.dot(rows.row(call.out, query)) +
+                    call.mean_offsets.at(query.batch, query.head, query.position);
+  call.means.set_once(mean, query.batch, query.head, query.position);
   RowOf<decltype(Call::q)> grad_q;
   rows.for_each_key(query, [&](Token key) {
-    grad_q.add(rows.gradient_of(query, key).grad_product, rows.row(call.k, key));
+    const auto k = rows.row(call.k, key);
+    grad_q.add(own.pair_with(k, rows.row(call.v, key), mean).grad_product, k);
   });
   grad_q.store(rows.address(call.grad_q, query));
 }
@@ -68,6 +71,8 @@ template <class Call>
 void block_sparse_key_gradients(const Call& call, Int64 item) {
   const BlockRows<Call> rows{{call}};
   const Token key = rows.token_of(item, rows.key_heads(), rows.keys());
+  const auto k = rows.row(call.k, key);
+  const auto v = rows.row(call.v, key);
   RowOf<decltype(Call::k)> grad_k;
   RowOf<decltype(Call::v)> grad_v;
 
@@ -80,9 +85,10 @@ void block_sparse_key_gradients(const Call& call, Int64 item) {
     Token query = rows.first_query_of(slot);
     const Int64 end = op::minimum(query.position + Call::kBlockSize, rows.queries());
     for (; query.position < end; ++query.position) {
-      const auto pair = rows.gradient_of(query, key);
-      grad_k.add(pair.grad_product, rows.row(call.q, query));
-      grad_v.add(pair.weight, rows.row(call.grad_out, query));
+      const QueryRows<Call> other = rows.of_query(query);
+      const auto pair = other.pair_with(k, v, call.means.at(query.batch, query.head, query.position));
+      grad_k.add(pair.grad_product, other.q);
+      grad_v.add(pair.weight, other.grad_out);
     }
   }
   grad_k.store(rows.address(call.grad_k, key));

@@ -62,7 +62,7 @@ void compress(const Call& call, Int64 item) {
 template <class Call>
 void add_window_gradients(const Call& call, const PooledTile<Call>& tile, Int64 row, Int64 part) {
   using Element = typename decltype(Call::kv)::Element;
-  const auto grad_out = PooledTile<Call>::Tile::load(call.grad_out.address(row, tile.first_channel));
+  const typename PooledTile<Call>::Tile grad_out(call.grad_out.address(row, tile.first_channel));
   auto* const grad_ape = call.grad_ape_parts.address(part);
   tile.for_each_element([&](int slot, Int64 element, Int64 bias) {
     const auto grad_value =
@@ -92,8 +92,6 @@ void compress_backward(const Call& call, Int64 item) {
   }
   const RowRange rows = rows_of_part(call, part);
   for (Int64 row = rows.first; row < rows.end; ++row) {
-    if (const auto window = Window<Call>::of(call, row); !window.is_padding) {
-      add_window_gradients(call, Pooled(call, window, tile), row, part);
-    }
+    add_window_gradients(call, Pooled(call, Window<Call>::of(call, row), tile), row, part);
   }
 }

@@ -23,17 +23,16 @@ struct Window {
 
   Int64 first_token;  ///< At place 0, whether or not that is there.
   int first_place;    ///< A segment's first group has none before it.
-  bool is_padding;
 
+  /// A row of padding has that of the first tokens.
   static Window of(const Call& call, Int64 row) {
     constexpr int kEarlierPlaces = kPlaces - kRatio;
     const Int64 segment = segment_at(call.row_starts, row);
     if (segment == call.row_starts.sizes[0] - 1) {
-      return {-kEarlierPlaces, kEarlierPlaces, true};
+      return {-kEarlierPlaces, kEarlierPlaces};
     }
     const Int64 group = row - call.row_starts.at(segment);
-    return {call.token_starts.at(segment) + group * kRatio - kEarlierPlaces, group == 0 ? kEarlierPlaces : 0,
-            false};
+    return {call.token_starts.at(segment) + group * kRatio - kEarlierPlaces, group == 0 ? kEarlierPlaces : 0};
   }
 
   /// Of channel 0, in `ape` and its gradient.
@@ -43,17 +42,20 @@ struct Window {
   Int64 offset(int place) const { return (first_token + place) * kInputWidth + place / kRatio * kChannels; }
 };
 
-/// The rows whose gradients of `ape` are summed into one part.
 struct RowRange {
   Int64 first;
   Int64 end;
+
+  static RowRange of_part(Int64 part, Int64 parts, Int64 rows) {
+    return {rows * part / parts, rows * (part + 1) / parts};
+  }
 };
 
+/// The rows whose gradients of `ape` are summed into one part. Padding has none.
 template <class Call>
 RowRange rows_of_part(const Call& call, Int64 part) {
-  const Int64 rows = call.grad_out.sizes[0];
-  const Int64 parts = call.grad_ape_parts.sizes[0];
-  return {rows * part / parts, rows * (part + 1) / parts};
+  const Int64 rows = op::minimum(call.grad_out.sizes[0], call.row_starts.at(call.row_starts.sizes[0] - 1));
+  return RowRange::of_part(part, call.grad_ape_parts.sizes[0], rows);
 }
 
 /// Zeroes the gradients that lie in no window, within one span of kSpanTokens.

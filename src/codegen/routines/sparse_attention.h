@@ -20,14 +20,14 @@ void for_each_listed_key(const Call& call, Int64 query, Visit visit) {
 template <class Call>
 void sparse_attention(const Call& call, Int64 item) {
   using Number = typename decltype(Call::q)::Number;
-  using Values = RowOf<decltype(Call::out)>;
   const Int64 query = item / call.q.sizes[1];
   const Int64 head = item % call.q.sizes[1];
   const auto q = row_at(call.q, query, head);
 
-  RunningAttention<Number, Values> row;
+  RunningAttention<Number, RowOf<decltype(Call::out)>> row;
   for_each_listed_key(call, query, [&](Int64 key) {
-    row.add(q.dot(row_at(call.kv, key)) * Number(Call::kScale), Values::load(call.kv.address(key)));
+    const auto kv = row_at(call.kv, key);
+    row.add(q.dot(kv) * Number(Call::kScale), kv);
   });
   row.mixed.scale(row.is_empty() ? 0 : 1 / (row.total + op::exp(call.sinks.at(head) - row.largest)));
   row.mixed.store(call.out.address(query, head));
@@ -36,11 +36,8 @@ void sparse_attention(const Call& call, Int64 item) {
 }
 
 template <class Call>
-auto gradient_of_listed_pair(const Call& call, Int64 query, Int64 head, Int64 key) {
-  const auto values = RowOf<decltype(Call::grad_out)>::load(call.kv.address(key));
-  return PairGradient<typename decltype(Call::q)::Number>(
-      row_at(call.q, query, head).dot(row_at(call.kv, key)), Call::kScale, call.log_totals.at(query, head),
-      row_at(call.grad_out, query, head).dot(values), call.means.at(query, head));
+QueryRows<Call> rows_of_head(const Call& call, Int64 query, Int64 head) {
+  return {row_at(call.q, query, head), row_at(call.grad_out, query, head), call.log_totals.at(query, head)};
 }
 
 /// An item is one head of one query.
@@ -48,9 +45,13 @@ template <class Call>
 void sparse_attention_query_gradients(const Call& call, Int64 item) {
   const Int64 query = item / call.q.sizes[1];
   const Int64 head = item % call.q.sizes[1];
+  const QueryRows<Call> rows = rows_of_head(call, query, head);
+  const auto mean = rows.grad_out.dot(row_at(call.out, query, head)) + call.mean_offsets.at(query, head);
+  call.means.set_once(mean, query, head);
   RowOf<decltype(Call::q)> grad_q;
   for_each_listed_key(call, query, [&](Int64 key) {
-    grad_q.add(gradient_of_listed_pair(call, query, head, key).grad_product, row_at(call.kv, key));
+    const auto kv = row_at(call.kv, key);
+    grad_q.add(rows.pair_with(kv, kv, mean).grad_product, kv);
   });
   grad_q.store(call.grad_q.address(query, head));
 }
@@ -58,14 +59,16 @@ void sparse_attention_query_gradients(const Call& call, Int64 item) {
 /// `starts` and `slots` are the inverse of `keys`.
 template <class Call>
 void sparse_attention_key_gradients(const Call& call, Int64 key) {
+  const auto kv = row_at(call.kv, key);
   RowOf<decltype(Call::kv)> grad_kv;
   for (Int64 use = call.starts.at(key); use < call.starts.at(key + 1); ++use) {
     const Int64 query = call.slots.at(use) / call.keys.sizes[1];
     RowOf<decltype(Call::kv)> from_query;
     for (Int64 head = 0; head < call.q.sizes[1]; ++head) {
-      const auto pair = gradient_of_listed_pair(call, query, head, key);
-      from_query.add(pair.grad_product, row_at(call.q, query, head));
-      from_query.add(pair.weight, row_at(call.grad_out, query, head));
+      const QueryRows<Call> rows = rows_of_head(call, query, head);
+      const auto pair = rows.pair_with(kv, kv, call.means.at(query, head));
+      from_query.add(pair.grad_product, rows.q);
+      from_query.add(pair.weight, rows.grad_out);
     }
     grad_kv.add(1, from_query);
   }

@@ -105,7 +105,15 @@ struct Row {
   static_assert(kWidth > 0);
   static constexpr int kSlots = divide_rounding_up(kWidth, kTeamSize);
 
-  Number slots[kSlots] = {};  ///< Zero beyond the row.
+  Number slots[kSlots];  ///< Zero beyond the row.
+
+  Row() : slots{} {}
+
+  template <class T>
+  explicit Row(const T* from) {
+    slots[kSlots - 1] = 0;
+    each([&](int slot, int column) { slots[slot] = widen(from[column]); });
+  }
 
   /// Calls `visit(slot, column)` for this member's columns.
   template <class Visit>
@@ -120,18 +128,14 @@ struct Row {
   }
 
   template <class T>
-  static Row load(const T* from) {
-    Row row;
-    each([&](int slot, int column) { row.slots[slot] = widen(from[column]); });
-    return row;
-  }
-
-  template <class T>
   void store(T* to) const {
     each([&](int slot, int column) { to[column] = narrow<T>(slots[slot]); });
   }
 
-  Number dot(const Row& other) const {
+  /// With the first columns of `other`.
+  template <Int64 kOtherWidth>
+  Number dot(const Row<Number, kOtherWidth>& other) const {
+    static_assert(kWidth <= kOtherWidth);
     return team_sum(own_sum<Number>(kSlots, [&](Int64 slot) { return slots[slot] * other.slots[slot]; }));
   }
 
@@ -139,11 +143,11 @@ struct Row {
     each([&](int slot, int) { slots[slot] *= factor; });
   }
 
-  /// Adds `factor` times `other` to the first columns.
+  /// Adds `factor` times `other`, in the columns that both have.
   template <Int64 kOtherWidth>
   void add(Number factor, const Row<Number, kOtherWidth>& other) {
-    static_assert(kOtherWidth <= kWidth);
-    other.each([&](int slot, int) { slots[slot] += factor * other.slots[slot]; });
+    Row<Number, (kWidth < kOtherWidth ? kWidth : kOtherWidth)>::each(
+        [&](int slot, int) { slots[slot] += factor * other.slots[slot]; });
   }
 };
 
@@ -153,5 +157,5 @@ using RowOf = Row<typename T::Number, T::kWidth>;
 
 template <class T, class... Coordinates>
 RowOf<T> row_at(const T& tensor, Coordinates... coordinates) {
-  return RowOf<T>::load(tensor.address(coordinates...));
+  return RowOf<T>(tensor.address(coordinates...));
 }

@@ -30,6 +30,6 @@ inline Headcount count_members(bool counts) {
   return {0, counts ? 1 : 0};
 }
 
-inline Headcount count_members_with(Int64 /*value*/) {
+inline Headcount count_members_with(Int32 /*value*/) {
   return {0, 1};
 }

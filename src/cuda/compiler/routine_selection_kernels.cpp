@@ -8,13 +8,15 @@
 namespace castiron::cuda {
 namespace {
 
-/// `rows` counts the rows, or parts, of which a crew takes one tile.
-std::optional<KernelFrame> compress_frame(RoutineText& routine, const Expr& rows, int threads_at_once) {
+/// The rows are cut into parts. `parts_for` gets how many can be worked on at once.
+std::optional<KernelFrame> compress_frame(RoutineText& routine, int threads_at_once,
+                                          const std::function<Expr(int64_t)>& parts_for) {
   constexpr int kWarpSize = 32;
   constexpr int64_t kTileWidth = 128;
   constexpr int64_t kSlicePlaces = 8;
   constexpr int64_t kMostSlices = 16;
   constexpr int kCrewsOfOneWarp = 4;
+  constexpr int kBiasBytesOfThread = 128;
 
   const ir::Value& kv = routine.operand("kv");
   const int64_t overlap = routine.call().integer("kOverlap");
@@ -26,23 +28,29 @@ std::optional<KernelFrame> compress_frame(RoutineText& routine, const Expr& rows
   const int crews = slices == 1 ? kCrewsOfOneWarp : 1;
   KernelFrame frame;
   frame.header = "compress.cuh";
-  frame.statements = routine.call().name + "_in_slices(call);\n";
-  frame.blocks = ceil_div(rows * (channels / kTileWidth), crews);
   frame.threads = static_cast<int>(slices) * crews * kWarpSize;
   frame.blocks_at_once = threads_at_once / frame.threads;
+  frame.shared_bytes = frame.threads * kBiasBytesOfThread;
+  const int64_t tiles = channels / kTileWidth;
+  const Expr parts = parts_for(std::max<int64_t>(kMultiprocessors * frame.blocks_at_once * crews / tiles, 1));
+  frame.statements =
+      fmt::format("{}_in_slices(call, {});\n", routine.call().name, routine.printer().index(parts));
+  frame.blocks = ceil_div(parts * tiles, crews);
   return frame;
 }
 
 }  // namespace
 
 std::optional<KernelFrame> compress_kernel(RoutineText& routine) {
-  constexpr int kThreadsAtOnce = 1024;
-  return compress_frame(routine, routine.operand("out").size(0), kThreadsAtOnce);
+  constexpr int kThreadsAtOnce = 512;
+  const Expr rows = max(routine.operand("out").size(0), 1);
+  return compress_frame(routine, kThreadsAtOnce, [&](int64_t at_once) { return min(rows, at_once); });
 }
 
 std::optional<KernelFrame> compress_backward_kernel(RoutineText& routine) {
   constexpr int kThreadsAtOnce = 512;
-  return compress_frame(routine, routine.operand("grad_ape_parts").size(0), kThreadsAtOnce);
+  return compress_frame(routine, kThreadsAtOnce,
+                        [&](int64_t) { return routine.operand("grad_ape_parts").size(0); });
 }
 
 int selector_capacity(const RoutineText& routine, int most) {

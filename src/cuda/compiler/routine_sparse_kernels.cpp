@@ -34,21 +34,18 @@ std::vector<ir::RoutineInput> inputs_named(const Value& result, const std::vecto
   return inputs;
 }
 
-/// grad_q and the factors. Both gradients ask for them, and the planner runs the kernel once.
+/// The results of the routine for the queries, and then the factors.
 std::vector<Value> slot_gradients(const Value& result) {
   constexpr int kFragmentsInTile = kWarpgroupRows / kRowsOfWarp;
   const Value& q = ir::input_named(result, "q");
   const Expr& slots = ir::input_named(result, "keys").size(1);
   const Shape factors{q.size(0), ceil_div(slots, kWarpgroupRows) * kFragmentsInTile, 2,
                       head_tiles(q) * kFragmentsInTile, kRowsOfWarp * kRowsOfWarp};
-  return ir::call_routine(
-      {.header = "",
-       .name = "slot_gradients",
-       .results = {{"grad_q", q.dtype(), q.shape()}, {"factors", q.dtype(), factors}},
-       .options = ir::call_of(result).options,
-       .items = 0,
-       .operations = element_count(q.shape()) * slots * 6},
-      inputs_named(result, {"q", "kv", "keys", "slot_counts", "grad_out", "log_totals", "means"}));
+  ir::RoutineCall call = ir::call_of(result);
+  call.header = "";
+  call.name = "slot_gradients";
+  call.results.push_back({"factors", q.dtype(), factors});
+  return ir::call_routine(call, inputs_named(result, call.input_names));
 }
 
 /// In rounds, each with terms of about the size of q and grad_out together.
@@ -59,13 +56,14 @@ Value key_gradients(const Value& result) {
   const int64_t rounds =
       std::min(range_of(ceil_div(slots, head_tiles(q) * (2 * kWarpgroupRows))).upper, kMostRounds);
   const Shape terms_shape{ceil_div(q.size(0), rounds), slots, q.size(2)};
-  const Value factors = slot_gradients(result).back();
+  const Value& means = ir::input_named(result, "means");  // It comes from slot_gradients by now.
+  const Value factors = ir::sibling_of(means, static_cast<int>(ir::call_of(means).results.size()) - 1);
 
   Value sums = ir::constant(0.0, DType::Float32);
   for (int64_t round = 0; round < rounds; ++round) {
     // In memory, so that all rounds share their kernels.
     const Value first_query = ir::iota(terms_shape[0] * round, {1});
-    std::vector<ir::RoutineInput> inputs = inputs_named(result, {"q", "grad_out", "slot_counts"});
+    std::vector<ir::RoutineInput> inputs = inputs_named(means, {"q", "grad_out", "slot_counts"});
     inputs.insert(inputs.end(), {{"factors", factors}, {"first_query", first_query}});
     const Value terms = ir::call_routine({.header = "",
                                           .name = "slot_terms",
@@ -75,8 +73,9 @@ Value key_gradients(const Value& result) {
                                          inputs)
                             .front();
 
+    // Inputs are scheduled in order, so the earlier rounds are over before these terms take memory.
     inputs = inputs_named(result, {"starts", "slots"});
-    inputs.insert(inputs.end(), {{"terms", terms}, {"earlier", sums}, {"first_query", first_query}});
+    inputs.insert(inputs.end(), {{"earlier", sums}, {"terms", terms}, {"first_query", first_query}});
     const DType dtype = round + 1 == rounds ? result.dtype() : DType::Float32;
     sums = ir::call_routine({.header = "",
                              .name = "add_terms",
@@ -102,7 +101,7 @@ Value recast_sparse_gradients(const Value& result) {
       heads.constant().value_or(kMostHeads + 1) > kMostHeads) {
     return result;
   }
-  return is_of_queries ? slot_gradients(result).front() : key_gradients(result);
+  return is_of_queries ? slot_gradients(result).at(result.as<ir::Routine>()->result) : key_gradients(result);
 }
 
 std::optional<KernelFrame> sparse_attention_kernel(RoutineText& routine) {

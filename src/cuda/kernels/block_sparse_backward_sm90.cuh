@@ -79,6 +79,18 @@ struct BlockGradientWork {
             call.means.at(query.batch, query.head, query.token + offset)};
   }
 
+  /// Also stores the mean. For one beyond the tensor it gives the last query's.
+  __forceinline__ Statistics work_out_statistics(Place first, int offset) const {
+    const Token query{first.batch, first.head, op::minimum<Int64>(first.token + offset, lists.queries() - 1)};
+    const float mean =
+        dot_by_four_lanes<kSecondWidth>(lists.address(call.grad_out, query), lists.address(call.out, query)) +
+        call.mean_offsets.at(query.batch, query.head, query.position);
+    if (threadIdx.x % 4 == 0 && query.position == first.token + offset) {
+      *call.means.address(query.batch, query.head, query.position) = mean;
+    }
+    return {call.log_totals.at(query.batch, query.head, query.position) * kLog2E, mean};
+  }
+
   void initialize() const {
     owned_first.initialize(1);
     owned_second.initialize(1);
@@ -114,7 +126,7 @@ struct BlockGradientWork {
 
   /// Each lane looks up one use of the block at a time.
   __forceinline__ void push_queries(int first_key) {
-    const Int64* uses = call.slots.data + call.starts.at(blockIdx.x);
+    const auto* uses = call.slots.data + call.starts.at(blockIdx.x);
     const auto count = static_cast<int>(call.starts.at(blockIdx.x + 1) - call.starts.at(blockIdx.x));
 #pragma unroll 1
     for (int start = 0; start < count; start += kWarpSize) {
@@ -161,8 +173,8 @@ struct BlockGradientWork {
     const auto own_row = [&](int half) { return warp * kWarpRows + row_in_warp(half); };
     Statistics rows[2];
     if constexpr (!kOwnsKeys) {
-      rows[0] = statistics_of(first_owned(), own_row(0));
-      rows[1] = statistics_of(first_owned(), own_row(1));
+      rows[0] = work_out_statistics(first_owned(), own_row(0));
+      rows[1] = work_out_statistics(first_owned(), own_row(1));
     }
     float grad_first[kFirstWidth / 2] = {};
     float grad_second[kSecondWidth / 2] = {};

@@ -1,5 +1,6 @@
 // The compressor, for half types. A thread holds a slice of a window, up to eight places of four channels, in
-// registers. A window of several slices takes a block, with a warp for each.
+// registers. A window of several slices takes a block, with a warp for each. A thread keeps its places
+// and channels from row to row, and so loads its part of `ape` once.
 #pragma once
 
 #include "codegen/routines/compress_groups.h"
@@ -29,11 +30,42 @@ struct WindowSlice {
   /// The warps that share a window form a crew. This is the thread's crew among all in the grid.
   static Int64 crew() { return (Int64{blockIdx.x} * blockDim.x + threadIdx.x) / (kSlices * kWarpSize); }
   static int slice() { return threadIdx.x / kWarpSize % kSlices; }
+  static Int64 part() { return crew() / kTilesInRow; }
   static int first_channel() { return crew() % kTilesInRow * kTileWidth + team_lane() * kChannels; }
 
   static int place(int own) { return slice() * kPlaces + own; }
   static bool is_in_window(int own) {
     return Window<Call>::kPlaces % kPlaces == 0 || place(own) < Window<Call>::kPlaces;
+  }
+
+  static Numbers& biases(int own) {
+    extern __shared__ __align__(16) char bias_memory[];
+    return reinterpret_cast<Numbers*>(bias_memory)[own * blockDim.x + threadIdx.x];
+  }
+
+  /// Calls `visit` with the slice of each row, while the next is on its way.
+  template <class Visit>
+  static __forceinline__ void for_each_row(const Call& call, RowRange rows, Visit visit) {
+    Numbers loaded[kPlaces];
+#pragma unroll
+    for (int own = 0; own < kPlaces; ++own) {
+      const Int64 offset = Window<Call>::bias_offset(place(own)) + first_channel();
+      loaded[own] = is_in_window(own) ? Numbers::load(call.ape.data + offset) : Numbers{};
+    }
+    auto window = Window<Call>::of(call, rows.first);
+#pragma unroll
+    for (int own = 0; own < kPlaces; ++own) {
+      biases(own) = loaded[own];
+    }
+#pragma unroll 1
+    for (Int64 row = rows.first; row < rows.end; ++row) {
+      const WindowSlice slice(call, window);
+      if (row + 1 < rows.end) {
+        window = Window<Call>::of(call, row + 1);
+        prefetch(call, window);
+      }
+      visit(slice, row);
+    }
   }
 
   const Call& call;
@@ -65,10 +97,7 @@ struct WindowSlice {
   }
 
   __forceinline__ Numbers logits_at(int own) const {
-    Numbers logits{};
-    if (is_in_window(own)) {
-      logits = Numbers::load(call.ape.data + window.bias_offset(place(own)) + first_channel());
-    }
+    Numbers logits = biases(own);
 #pragma unroll
     for (int channel = 0; channel < kChannels; ++channel) {
       logits.elements[channel] =
@@ -172,53 +201,45 @@ struct WindowSlice {
   }
 };
 
-/// A crew takes one tile of one row.
-template <class Call>
-__forceinline__ void compress_in_slices(const Call& call) {
-  using Slice = WindowSlice<Call>;
-  const Int64 row = Slice::crew() / Slice::kTilesInRow;
-  wait_for_previous_kernel();
-  if (row >= call.out.sizes[0]) {
-    return;
-  }
-  Pooled pooled[Slice::kChannels];
-  Slice(call, Window<Call>::of(call, row)).pool(pooled);
-  if (Slice::slice() == 0) {
-    typename Slice::Numbers means;
-#pragma unroll
-    for (int channel = 0; channel < Slice::kChannels; ++channel) {
-      means.elements[channel] = pooled[channel].weighted * __frcp_rn(pooled[channel].total);
-    }
-    Slice::store(means, call.out.address(row, Slice::first_channel()));
-  }
-}
-
 /// A crew takes one tile of all the rows of a part.
 template <class Call>
-__forceinline__ void compress_backward_in_slices(const Call& call) {
+__forceinline__ void compress_in_slices(const Call& call, Int64 parts) {
+  using Slice = WindowSlice<Call>;
+  const RowRange rows = RowRange::of_part(Slice::part(), parts, call.out.sizes[0]);
+  wait_for_previous_kernel();
+  if (Slice::part() >= parts) {
+    return;
+  }
+  Slice::for_each_row(call, rows, [&](const Slice& slice, Int64 row) {
+    Pooled pooled[Slice::kChannels];
+    slice.pool(pooled);
+    if (Slice::slice() == 0) {
+      typename Slice::Numbers means;
+#pragma unroll
+      for (int channel = 0; channel < Slice::kChannels; ++channel) {
+        means.elements[channel] = pooled[channel].weighted * __frcp_rn(pooled[channel].total);
+      }
+      Slice::store(means, call.out.address(row, Slice::first_channel()));
+    }
+  });
+}
+
+template <class Call>
+__forceinline__ void compress_backward_in_slices(const Call& call, Int64 parts) {
   using Slice = WindowSlice<Call>;
   wait_for_previous_kernel();
 
-  const Int64 part = Slice::crew() / Slice::kTilesInRow;
-  if (part < call.grad_ape_parts.sizes[0]) {
-    const RowRange rows = rows_of_part(call, part);
+  if (Slice::part() < parts) {
     typename Slice::Numbers grad_ape[Slice::kPlaces] = {};
-    auto window = Window<Call>::of(call, rows.first);
-#pragma unroll 1
-    for (Int64 row = rows.first; row < rows.end && !window.is_padding; ++row) {
-      const Slice slice(call, window);
-      const auto grad_out = Slice::Elements::load(call.grad_out.address(row, Slice::first_channel()));
-      window = Window<Call>::of(call, row + 1);
-      if (row + 1 < rows.end) {
-        Slice::prefetch(call, window);
-      }
-      slice.differentiate(grad_out, grad_ape);
-    }
+    Slice::for_each_row(call, rows_of_part(call, Slice::part()), [&](const Slice& slice, Int64 row) {
+      slice.differentiate(Slice::Elements::load(call.grad_out.address(row, Slice::first_channel())),
+                          grad_ape);
+    });
 #pragma unroll
     for (int own = 0; own < Slice::kPlaces; ++own) {
       if (Slice::is_in_window(own)) {
-        grad_ape[own].store(call.grad_ape_parts.address(part) + Window<Call>::bias_offset(Slice::place(own)) +
-                            Slice::first_channel());
+        grad_ape[own].store(call.grad_ape_parts.address(Slice::part()) +
+                            Window<Call>::bias_offset(Slice::place(own)) + Slice::first_channel());
       }
     }
   }

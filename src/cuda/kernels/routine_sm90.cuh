@@ -62,6 +62,26 @@ __forceinline__ void store_row(const float (&sums)[kCount], int half, float fact
   }
 }
 
+/// The product of two rows in global memory, by the four lanes that share a row of sums.
+template <int kWidth, class T>
+__forceinline__ float dot_by_four_lanes(const T* a, const T* b) {
+  constexpr int kLanes = 8;
+  float sums[2] = {};
+#pragma unroll
+  for (int first = 0; first < kWidth; first += 4 * kLanes) {
+    const int column = first + threadIdx.x % 4 * kLanes;
+    if (kWidth % (4 * kLanes) == 0 || column < kWidth) {
+      const auto left = Vector<T, kLanes>::load(a + column);
+      const auto right = Vector<T, kLanes>::load(b + column);
+#pragma unroll
+      for (int lane = 0; lane < kLanes; ++lane) {
+        sums[lane % 2] = fmaf(widen(left.elements[lane]), widen(right.elements[lane]), sums[lane % 2]);
+      }
+    }
+  }
+  return reduce_threads<4>(sums[0] + sums[1], [](float x, float y) { return x + y; });
+}
+
 /// The block's dynamic shared memory.
 template <class Memory, int kBytes>
 __forceinline__ Memory& shared_memory() {

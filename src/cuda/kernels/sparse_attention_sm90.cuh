@@ -49,10 +49,13 @@ struct SparseAttentionWork {
   }
 
   __forceinline__ void produce(int warp) {
-    gather_all_slots<kSlots>(call, kv, warp, [&](Place heads) {
-      q.start_loading(q_map, heads);
-      q.publish();
-    });
+    gather_all_slots<kSlots>(
+        call, kv, warp,
+        [&](Place heads) {
+          q.start_loading(q_map, heads);
+          q.publish();
+        },
+        call.q);
   }
 
   __forceinline__ void consume(int warp) {
@@ -99,12 +102,12 @@ struct SparseAttentionWork {
   }
 
   __forceinline__ void weigh(HeadTile tile, int slot, int warp, OnlineSoftmax& softmax, Message& message) {
-    const FilledSlots<kSlots> filled(call, tile, slot);
     const bool is_last = slot + kSlots >= tile.slots;
     q.wait();
     kv.wait();
     float scores[kSlots / 2];
     start_products<Element, kWidth>(scores, q, 0, kv);
+    const FilledSlots<kSlots> filled(call, tile, slot);
     wait_for_wgmma<0>();
     hold_registers(scores);
     if (is_last) {

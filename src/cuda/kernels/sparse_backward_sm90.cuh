@@ -48,12 +48,15 @@ struct SlotGradientWork {
   }
 
   __forceinline__ void produce(int warp) {
-    gather_all_slots<kSlots>(call, kv, warp, [&](Place heads) {
-      q.start_loading(q_map, heads);
-      q.publish();
-      grad_out.start_loading(grad_out_map, heads);
-      grad_out.publish();
-    });
+    gather_all_slots<kSlots>(
+        call, kv, warp,
+        [&](Place heads) {
+          q.start_loading(q_map, heads);
+          q.publish();
+          grad_out.start_loading(grad_out_map, heads);
+          grad_out.publish();
+        },
+        call.q, call.grad_out, call.out);
   }
 
   __forceinline__ void consume(int warp) {
@@ -72,8 +75,13 @@ struct SlotGradientWork {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int head = op::minimum<int>(tile.own_head(warp, half), call.q.sizes[1] - 1);
-      offsets[half] =
-          kIsFirst ? call.log_totals.at(tile.query, head) * kLog2E : call.means.at(tile.query, head);
+      offsets[half] = kIsFirst ? call.log_totals.at(tile.query, head) * kLog2E : mean_of(tile.query, head);
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (!kIsFirst && threadIdx.x % 4 == 0 && tile.own_head(warp, half) < call.q.sizes[1]) {
+        *call.means.address(tile.query, tile.own_head(warp, half)) = offsets[half];
+      }
     }
     float grad_q[kValueWidth / 4] = {};
     float rest[kPanelColumns / 2] = {};
@@ -81,10 +89,10 @@ struct SlotGradientWork {
 
 #pragma unroll 1
     for (int slot = 0; slot < tile.slots; slot += kSlots) {
-      const FilledSlots<kSlots> filled(call, tile, slot);
       kv.wait();
       float own[kSlots / 2];
       start_products<Element, kIsFirst ? kWidth : kValueWidth>(own, heads, 0, kv);
+      const FilledSlots<kSlots> filled(call, tile, slot);
       wait_for_wgmma<0>();
       hold_registers(own);
       if (slot + kSlots >= tile.slots) {
@@ -126,6 +134,11 @@ struct SlotGradientWork {
         store_row(rest, half, 1, row + kValueWidth, head < call.q.sizes[1]);
       }
     }
+  }
+
+  __forceinline__ float mean_of(int query, int head) const {
+    return dot_by_four_lanes<kValueWidth>(call.grad_out.address(query, head), call.out.address(query, head)) +
+           call.mean_offsets.at(query, head);
   }
 
   /// The partner is the same thread of the other warpgroup.

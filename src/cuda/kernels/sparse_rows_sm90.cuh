@@ -56,6 +56,7 @@ struct GatherQueue : HeadQueue<kRows, kWidth, kStages> {
 
 /// Up to 64 heads of one query.
 struct HeadTile {
+  int number;
   int query;
   int first_head;
   int slots;  ///< Up to the last that is filled, but at least 1.
@@ -66,27 +67,53 @@ struct HeadTile {
   }
 };
 
+template <class Call>
+struct HeadTiles {
+  const Call& call;
+
+  int in_query() const { return static_cast<int>(divide_rounding_up(call.q.sizes[1], kWarpgroupRows)); }
+  int count() const { return static_cast<int>(call.q.sizes[0]) * in_query(); }
+  int query_of(int number) const { return natural_div(number, in_query()); }
+  int first_head_of(int number) const { return natural_mod(number, in_query()) * kWarpgroupRows; }
+
+  /// Starts a tile's rows of a tensor of [queries, heads, width] on their way to L2.
+  template <class T>
+  __forceinline__ void prefetch(int number, const T& tensor) const {
+    const int heads = op::minimum<int>(call.q.sizes[1] - first_head_of(number), kWarpgroupRows);
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
+                     tensor.address(query_of(number), first_head_of(number))),
+                 "r"(heads * int{T::kWidth * sizeof(typename T::Element)}));
+  }
+};
+
 template <class Call, class Visit>
 __forceinline__ void for_each_head_tile(const Call& call, Visit visit) {
-  const auto in_query = static_cast<int>(divide_rounding_up(call.q.sizes[1], kWarpgroupRows));
+  const HeadTiles<Call> tiles{call};
 #pragma unroll 1
-  for (int tile = blockIdx.x; tile < static_cast<int>(call.q.sizes[0]) * in_query; tile += gridDim.x) {
-    const int query = natural_div(tile, in_query);
-    const int slots = __shfl_sync(kWholeWarp, call.slot_counts.at(query), 0);
-    visit(HeadTile{query, natural_mod(tile, in_query) * kWarpgroupRows, op::maximum(slots, 1)});
+  for (int number = blockIdx.x; number < tiles.count(); number += gridDim.x) {
+    const int slots = __shfl_sync(kWholeWarp, call.slot_counts.at(tiles.query_of(number)), 0);
+    visit(HeadTile{number, tiles.query_of(number), tiles.first_head_of(number), op::maximum(slots, 1)});
   }
 }
 
 /// The producer's loop. The heads' buffers come free later than the first stage of keys, and so are loaded
-/// after it.
-template <int kSlots, class Call, class Queue, class LoadHeads>
-__forceinline__ void gather_all_slots(const Call& call, Queue& kv, int warp, LoadHeads load_heads) {
+/// after it. The tensor cores wait for that load, so its `tensors` are brought to L2 a few steps before.
+template <int kSlots, class Call, class Queue, class LoadHeads, class... Tensors>
+__forceinline__ void gather_all_slots(const Call& call, Queue& kv, int warp, LoadHeads load_heads,
+                                      const Tensors&... tensors) {
+  constexpr int kStepsAhead = 3;
+  const HeadTiles<Call> tiles{call};
   for_each_head_tile(call, [&](HeadTile tile) {
+    const int next = tile.number + gridDim.x;
+    const int prefetching_slot = op::maximum((tile.slots - 1) / kSlots - kStepsAhead, 0) * kSlots;
 #pragma unroll 1
     for (int slot = 0; slot < tile.slots; slot += kSlots) {
       kv.push(call.kv.data, call.keys.address(tile.query, slot), tile.slots - slot);
       if (slot == 0 && warp == 0) {
         load_heads(tile.place());
+      }
+      if (slot == prefetching_slot && next < tiles.count() && warp == 1 && is_elected()) {
+        (tiles.prefetch(next, tensors), ...);
       }
     }
   });
@@ -94,7 +121,8 @@ __forceinline__ void gather_all_slots(const Call& call, Queue& kv, int warp, Loa
   wait_for_copies<0>();
 }
 
-/// Which of some slots are filled. It loads when it is made, and is used after the products.
+/// Which of some slots are filled. It loads when it is made: best while the products run, since the fence in
+/// GatherQueue::wait would wait for the load.
 template <int kSlots>
 struct FilledSlots {
   int keys[kSlots / kWarpSize];

@@ -44,6 +44,6 @@ inline Headcount count_members(bool counts) {
 }
 
 /// Those that pass the same value as this one.
-inline Headcount count_members_with(Int64 value) {
+inline Headcount count_members_with(Int32 value) {
   return Headcount::of(__match_any_sync(kWholeWarp, value));
 }

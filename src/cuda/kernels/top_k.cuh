@@ -175,16 +175,15 @@ struct Selector {
     constexpr int kSmallestSample = 1024;
     constexpr float kDeviations = 3.5F;
     const auto length = static_cast<int>(row.length);
-    const int runs = clamp(length / kShare, kSmallestSample, kCapacity) / kRun;
-    const int stretch = length / kRun / runs;
+    const int stretch = 1 + (length - 1) / clamp(length / kShare, kSmallestSample, kCapacity);  // In runs.
+    const int runs = length / kRun / stretch;
 
 #pragma unroll 4
     for (int i = threadIdx.x; i < runs * kRun; i += kThreads) {
       constexpr UInt32 kGoldenRatio =
           0x9e3779b9;  // Keeps the sample out of step with any period of the data.
       const int within = static_cast<int>(__umulhi(i / kRun * kGoldenRatio, stretch));
-      const auto first = static_cast<int>(Int64{i / kRun} * (length / kRun) / runs);
-      memory.listed[i] = row.candidates[(first + within) * kRun + i % kRun];
+      memory.listed[i] = row.candidates[(i / kRun * stretch + within) * kRun + i % kRun];
     }
     synchronize();
 
@@ -202,6 +201,7 @@ struct Selector {
   static constexpr int kLanes = 4;
   static constexpr int kVectors = 4;
   static constexpr int kWarpColumns = kVectors * kLanes * kWarpSize;
+  static constexpr int kTileColumns = kWarps * kWarpColumns;
   using Elements = Vector<T, kLanes>;
 
   /// A thread's vectors lie a warp's width apart. Elements outside the row are -inf.
@@ -226,7 +226,6 @@ struct Selector {
   /// Returns how many elements are not below the pivot, or more than kCapacity if they do not fit. So it is
   /// if the pivot is -inf or NaN, which is when the elements outside the row would count.
   __forceinline__ int list_reaching(const Selection<T>& row, float pivot) {
-    constexpr int kTileColumns = kWarps * kWarpColumns;
     const auto misalignment = static_cast<int>(reinterpret_cast<UInt64>(row.candidates) / sizeof(T) % kLanes);
     const int own_offset = warp() * kWarpColumns + team_lane() * kLanes;
     const auto reaches = [&](T element) { return !(widen(element) < pivot); };

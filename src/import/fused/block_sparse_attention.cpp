@@ -41,28 +41,31 @@ class BlockSparseAttention {
       return ir::cast(call_.sizes().conform(call_.value(name), shape), dtype);
     };
     const Value grad_out = argument("grad_out", out_shape(), q_.dtype());
-    Value means = mean_weight_gradients(grad_out, argument("out", out_shape(), q_.dtype()));
-    means = ir::transpose(means, token_axis_, 2);
-    if (call_.has("grad_lse")) {
-      means = means - argument("grad_lse", rows(), means.dtype());
-    }
-    std::vector<ir::RoutineInput> inputs{{"q", q_},
-                                         {"k", k_},
-                                         {"v", v_},
-                                         {"key_ends", key_ends_},
-                                         {"grad_out", grad_out},
-                                         {"log_totals", argument("lse", rows(), means.dtype())},
-                                         {"means", means}};
-    ir::RoutineCall by_query = routine("block_sparse_query_gradients", q_, 2 * q_.size(3) + v_.size(3));
-    by_query.results = {{"grad_q", q_.dtype(), q_.shape()}};
-    const Value grad_q = ir::call_routine(by_query, inputs).front();
+    const Value lse = argument("lse", rows(), compute_type(q_.dtype()));
+    const Value mean_offsets =
+        call_.has("grad_lse") ? -argument("grad_lse", rows(), lse.dtype()) : constant_like(lse, 0);
+    const auto inputs_with = [&](std::vector<ir::RoutineInput> inputs) {
+      inputs.insert(inputs.end(), {{"q", q_},
+                                   {"k", k_},
+                                   {"v", v_},
+                                   {"key_ends", key_ends_},
+                                   {"grad_out", grad_out},
+                                   {"log_totals", lse}});
+      return inputs;
+    };
 
-    const InverseIndex inverse = invert(key_blocks(), k_.size(0) * heads_of(k_) * blocks_of(k_));
-    inputs.insert(inputs.end(), {{"starts", inverse.starts}, {"slots", inverse.slots}});
+    ir::RoutineCall by_query = routine("block_sparse_query_gradients", q_, 2 * q_.size(3) + v_.size(3));
+    by_query.results = {{"grad_q", q_.dtype(), q_.shape()}, {"means", lse.dtype(), rows()}};
+    const Value out = argument("out", out_shape(), q_.dtype());
+    const std::vector<Value> of_queries =
+        ir::call_routine(by_query, inputs_with({{"out", out}, {"mean_offsets", mean_offsets}}));
+
+    const auto [starts, slots] = invert(key_blocks(), k_.size(0) * heads_of(k_) * blocks_of(k_));
     ir::RoutineCall by_key = routine("block_sparse_key_gradients", k_, 2 * (q_.size(3) + v_.size(3)));
     by_key.results = {{"grad_k", k_.dtype(), k_.shape()}, {"grad_v", v_.dtype(), v_.shape()}};
-    const std::vector<Value> of_keys = ir::call_routine(by_key, inputs);
-    return {grad_q, of_keys[0], of_keys[1]};
+    const std::vector<Value> of_keys = ir::call_routine(
+        by_key, inputs_with({{"means", of_queries[1]}, {"starts", starts}, {"slots", slots}}));
+    return {of_queries[0], of_keys[0], of_keys[1]};
   }
 
  private:

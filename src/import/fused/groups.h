@@ -41,7 +41,7 @@ Value take_clamped(const Value& x, int axis, const Value& positions);
 Value along_axis(const Value& x, int axis, int rank);
 /// The sum of the elements before each one of a 1-d `x`, and then of all.
 Value sums_before(const Value& x);
-/// The rows of `x` in another order: row `i` goes to `places[i]`, no two of which are equal.
+/// The rows of `x` in another order: row `i` goes to `places[i]`, which only equal rows may share.
 Value moved_to(const Value& x, const Value& places);
 
 }  // namespace castiron::aten

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "import/aten/layers.h"
 #include "import/fused/fused.h"
+#include "import/fused/groups.h"
 #include "import/fused/slots.h"
 #include "import/fused/top_k.h"
 
@@ -22,10 +23,6 @@ struct Segments {
   Expr count;
 };
 
-Value lookup(const Value& table, const Value& positions) {
-  return ir::gather(as_int64(table), positions.shape(), {positions});
-}
-
 Segments segments_of_batch(const Expr& batch, const Expr& queries, const Expr& keys) {
   const Shape shape{batch, queries};
   const Value segment = flattened(positions_along(shape, 0));
@@ -40,7 +37,7 @@ Segments packed_segments(const Call& call, const Expr& queries, const Expr& keys
   call.sizes().require_at_most(1, count);
   const Value key_starts = call.sizes().conform(call.value("cu_seqlens_k"), query_starts.shape());
 
-  const Value query = positions_along({queries}, 0);
+  const Value query = counting(queries);
   const Value begun = sum_along(as_int64(less_equal(query_starts, as_column(query))), 1);
   const Value segment = clamp_between(begun - 1, ir::iota(0), ir::iota(count - 1));
   const Value first_key = ir::checked_index(lookup(key_starts, segment), keys + 1);
@@ -97,7 +94,7 @@ class Indexer {
     Value tokens = segments_.position + 1;
     if (call_.has("q_causal_offsets")) {
       const Value offsets = call_.sizes().conform(call_.value("q_causal_offsets"), {segments_.count});
-      tokens = tokens + lookup(offsets, segments_.segment);
+      tokens = tokens + as_int64(lookup(offsets, segments_.segment));
     }
     const Value count = clamp_between(tokens / ir::iota(ratio), ir::iota(0), segments_.key_count);
     // A segment with more visible keys than there are columns is a fault.

@@ -1,7 +1,7 @@
 #include "import/fused/slots.h"
 
 #include "base/error.h"
-#include "import/aten/layers.h"
+#include "import/fused/groups.h"
 
 namespace castiron::aten {
 
@@ -43,46 +43,41 @@ Value keys_or_none(const Value& filled, const Value& keys) {
 // A stable counting sort. The slots are cut into chunks, which are counted side by side.
 InverseIndex invert(const Value& keys, const Expr& key_count) {
   constexpr int64_t kShortestChunk = 1024;
-  constexpr int64_t kMostChunks = 1024;
+  constexpr int64_t kMostChunks = 511;
   constexpr int64_t kMostCountsPerSlot = 2;
 
   const Expr length = element_count(keys.shape());
-  const Expr buckets = key_count + 1;  // The last takes the empty slots.
-  if (length == 0) {
-    return {ir::constant(0.0, DType::Int64, {buckets}), ir::constant(0.0, DType::Int64, {0})};
+  if (length == 0 || key_count == 0) {
+    return {ir::constant(0.0, DType::Int64, {key_count + 1}), ir::constant(0.0, DType::Int64, {0})};
   }
-  const Expr chunks = max(min(min(ceil_div(length, kShortestChunk), kMostChunks),
-                              floor_div(length * kMostCountsPerSlot, buckets)),
-                          1);
-  const DType count_type = provably_less(length, int64_t{1} << 31) ? DType::Int32 : DType::Int64;
+  const Expr buckets = max(key_count, 1);
+  const Expr most_chunks = min(floor_div(length * kMostCountsPerSlot, buckets), kMostChunks);
+  const Expr chunks = max(min(ceil_div(length, kShortestChunk), most_chunks), 1);
+  const DType dtype =
+      provably_less(length, std::numeric_limits<int32_t>::max()) ? DType::Int32 : DType::Int64;
+  const Value zero = ir::constant(0.0, dtype);
 
-  const Value flat = as_int64(flattened(keys));
-  const Value bucket = where(is_negative(flat), ir::iota(key_count), flat);
-  const std::vector<Value> counted = ir::call_routine(
-      {.header = "inverse_index.h",
-       .name = "count_keys",
-       .results = {{"counts", count_type, {buckets, chunks}}, {"ranks", count_type, {length}}},
-       .items = chunks,
-       .operations = length + buckets * chunks},
-      {{"keys", ir::cast(bucket, DType::Int32)}});
-  const Value& counts = counted[0];
-  const Value up_to_chunk = ir::scan(ReduceOp::Sum, counts, 1);
-  const Value totals = as_int64(ir::reshape(ir::slice(up_to_chunk, 1, chunks - 1, 1), {buckets}));
-  const Value starts = ir::scan(ReduceOp::Sum, ir::pad(totals, 0, 1, -1, constant_like(totals, 0)), 0);
+  const Value flat = flattened(keys);
+  const std::vector<Value> counted =
+      ir::call_routine({.header = "inverse_index.h",
+                        .name = "count_keys",
+                        .results = {{"counts", dtype, {chunks, buckets}}, {"ranks", dtype, {length}}},
+                        .items = chunks,
+                        .operations = length + buckets * chunks},
+                       {{"keys", flat}});
+  const Value before_chunk = ir::scan(ReduceOp::Sum, ir::pad(counted[0], 0, 1, 0, zero), 0);
+  const Value totals = flattened(ir::slice(before_chunk, 0, chunks, 1));
+  const Value starts = sums_before(totals);
 
   const Shape shape{length};
   const Expr chunk = floor_div(coordinates_of(shape)[0], max(ceil_div(length, chunks), 1));
-  const Value in_earlier_chunks =
-      ir::gather(up_to_chunk, shape, {bucket, chunk}) - ir::gather(counts, shape, {bucket, chunk});
-  const Value places = ir::gather(starts, shape, {bucket}) + as_int64(in_earlier_chunks + counted[1]);
-  // The places are a permutation, which the builder could not prove.
-  const ir::Scatter to_places{.index = {Expr::variable(1, max(length, 2))}, .combine = std::nullopt};
-  return {starts, Value(to_places, DType::Int64, shape,
-                        {ir::constant(0.0, DType::Int64, shape), positions_along(shape, 0), places})};
-}
+  const Value key = maximum(flat, constant_like(flat, 0));
+  const Value place = lookup(starts, key) + ir::gather(before_chunk, shape, {chunk, key}) + counted[1];
 
-Value mean_weight_gradients(const Value& grad_out, const Value& out) {
-  return sum_along(ir::widen(grad_out) * ir::widen(out), out.rank() - 1);
+  // If any slot is empty then the last place is spare, and they all write the same there.
+  const Value is_empty = is_negative(flat);
+  return {starts, moved_to(where(is_empty, zero, ir::cast(counting(length), dtype)),
+                           where(is_empty, ir::iota(length - 1), as_int64(place)))};
 }
 
 }  // namespace castiron::aten

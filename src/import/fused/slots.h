@@ -24,14 +24,10 @@ Value keys_or_none(const Value& filled, const Value& keys);
 /// For each key, the slots that hold it, in order. This is how a gradient is summed without atomics.
 struct InverseIndex {
   Value starts;  ///< Key `i` has `slots[starts[i]]` up to `slots[starts[i + 1]]`.
-  Value slots;   ///< Row-major positions.
+  Value slots;   ///< Row-major positions, and then spare room.
 };
 
 /// `keys` holds int32 values from -1, which is none, to `key_count - 1`.
 InverseIndex invert(const Value& keys, const Expr& key_count);
-
-/// For attention's backward: each row's `grad_out` . `out`, which is the weighted mean of the gradients of
-/// its weights.
-Value mean_weight_gradients(const Value& grad_out, const Value& out);
 
 }  // namespace castiron::aten

@@ -43,38 +43,40 @@ class SparseAttention {
     const Shape out_shape = splice(rows(), 2, 0, {value_width});
     const Value grad_out = argument("grad_out", out_shape, q_.dtype());
     const Value lse = argument("lse", rows(), number_type());
-    const Value is_empty = equal(lse, constant_like(lse, kInfinity));
     const Value log_totals = ir::elementwise(ScalarOp::LogAddExp, {lse, sinks()});
-    const Value of_out = where(is_empty, constant_like(lse, 0),
-                               mean_weight_gradients(grad_out, argument("out", out_shape, q_.dtype())));
-    Value means = of_out;
+    const auto unless_empty = [&](const Value& x) {
+      return where(equal(lse, constant_like(lse, kInfinity)), constant_like(lse, 0), x);
+    };
+    Value mean_offsets = constant_like(lse, 0);
     if (call_.has("grad_lse")) {
       // The weights of `lse` leave out the sink, and so are larger than those of `out`.
-      const Value of_lse = argument("grad_lse", rows(), number_type()) * exp(log_totals - lse);
-      means = means - where(is_empty, constant_like(lse, 0), of_lse);
+      mean_offsets = unless_empty(-argument("grad_lse", rows(), number_type()) * exp(log_totals - lse));
     }
+    const auto inputs_with = [&](std::vector<ir::RoutineInput> inputs) {
+      inputs.insert(
+          inputs.end(),
+          {{"q", q_}, {"kv", kv_}, {"keys", keys_}, {"grad_out", grad_out}, {"log_totals", log_totals}});
+      return inputs;
+    };
 
-    std::vector<ir::RoutineInput> inputs{{"q", q_},
-                                         {"kv", kv_},
-                                         {"keys", keys_},
-                                         {"slot_counts", slot_counts_},
-                                         {"grad_out", grad_out},
-                                         {"log_totals", log_totals},
-                                         {"means", means}};
     ir::RoutineCall by_query =
         routine("sparse_attention_query_gradients", element_count(rows()), 2 * q_.size(2) + value_width);
-    by_query.results = {{"grad_q", q_.dtype(), q_.shape()}};
-    const Value grad_q = ir::call_routine(by_query, inputs).front();
+    by_query.results = {{"grad_q", q_.dtype(), q_.shape()}, {"means", number_type(), rows()}};
+    const Value out = argument("out", out_shape, q_.dtype());
+    const std::vector<Value> of_queries = ir::call_routine(
+        by_query, inputs_with({{"slot_counts", slot_counts_}, {"out", out}, {"mean_offsets", mean_offsets}}));
+    const Value& means = of_queries[1];
 
-    const InverseIndex inverse = invert(keys_, kv_.size(0));
-    inputs.insert(inputs.end(), {{"starts", inverse.starts}, {"slots", inverse.slots}});
+    const auto [starts, slots] = invert(keys_, kv_.size(0));
     ir::RoutineCall by_key =
         routine("sparse_attention_key_gradients", kv_.size(0), 2 * (q_.size(2) + value_width));
     by_key.results = {{"grad_kv", kv_.dtype(), kv_.shape()}};
-    const Value grad_kv = ir::call_routine(by_key, inputs).front();
+    const Value grad_kv =
+        ir::call_routine(by_key, inputs_with({{"means", means}, {"starts", starts}, {"slots", slots}}))
+            .front();
 
-    const Value sink_weights = where(is_empty, constant_like(lse, 0), sigmoid(sinks() - lse));
-    return {grad_q, grad_kv, -sum_along(sink_weights * of_out, 0)};
+    const Value of_sinks = unless_empty(sigmoid(sinks() - lse) * (mean_offsets - means));
+    return {of_queries[0], grad_kv, sum_along(of_sinks, 0)};
   }
 
   /// The weight of each slot, as a share of its query's over all heads.
