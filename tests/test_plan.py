@@ -55,6 +55,15 @@ def test_each_size_class_keeps_the_fusions():
     assert [len(plan.steps) for plan in compiled.report().plans] == [1 + 2 * 7] * 3  # 16, 64 and 128 tokens
 
 
+def test_size_classes_follow_the_tokens_though_the_example_has_few():
+    def logits(x, weight, vocabulary):
+        return F.linear(F.linear(x, weight).cumsum(0)[-1:], vocabulary)
+
+    example = tuple(torch.randn(rows, 64).half() for rows in (2, 64, 4096))
+    compiled = build(HOPPER, logits, example, dynamic_shapes=({0: Dim("tokens", max=64)}, None, None))
+    assert len(compiled.report().plans) == 2
+
+
 def test_more_layers_need_no_more_kernels_or_scratch():
     shallow, deep = (build(HOPPER, *small_bert(layers)).report() for layers in (2, 6))
     assert len(deep.kernels) == len(shallow.kernels)

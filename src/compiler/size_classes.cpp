@@ -18,21 +18,33 @@ constexpr std::array<int64_t, 6> kClassEnds{16, 64, 128, 256, 512, 1024};
 // Past this, the best tiles no longer change.
 constexpr int64_t kManyRows = 32768;
 
-Expr rows_of_largest_product(const ir::Graph& graph, const Sizes& example) {
-  Expr rows = 1;
-  int64_t most_work = 0;
+// Among those whose rows vary, and at large sizes: at an example of two tokens, the largest product of a
+// language model is the one that makes its last token's logits.
+Expr rows_of_largest_product(const ir::Graph& graph, const std::vector<SizeSymbol>& symbols) {
+  constexpr int64_t kLargeSize = 512;
+  Sizes large;
+  for (const SizeSymbol& symbol : symbols) {
+    large.push_back(std::clamp(std::max(symbol.example, kLargeSize), symbol.range.lower, symbol.range.upper));
+  }
+
+  Expr largest_rows = 1;
+  double most_work = 0;
   for (const ir::Value& node : ir::sorted_nodes(graph)) {
     const auto* matmul = node.as<ir::Matmul>();
     const bool is_convolution = node.as<ir::Convolution>() != nullptr;
-    if (is_convolution || (matmul != nullptr && matmul->fused)) {
-      const Shape& weight = node.input(1).shape();
-      const Expr depth = is_convolution ? element_count(std::span(weight).subspan(1)) : weight.back();
-      const int64_t work = evaluate(element_count(node.shape()) * depth, example);
-      rows = work > most_work ? element_count(std::span(node.shape()).first(node.rank() - 1)) : rows;
-      most_work = std::max(most_work, work);
+    if (!is_convolution && (matmul == nullptr || !matmul->fused)) {
+      continue;
+    }
+    const Expr rows = element_count(std::span(node.shape()).first(node.rank() - 1));
+    const Expr weights = element_count(std::span(node.input(1).shape()).subspan(is_convolution ? 0 : 1));
+    const double work =
+        static_cast<double>(evaluate(rows, large)) * static_cast<double>(evaluate(weights, large));
+    if (!rows.constant() && work > most_work) {
+      largest_rows = rows;
+      most_work = work;
     }
   }
-  return rows;
+  return largest_rows;
 }
 
 // Finds sizes that give a wanted number of rows, in about the proportions of the export's example.
@@ -111,7 +123,7 @@ std::vector<SizeClass> size_classes(const ir::Graph& graph, const std::vector<Si
   for (const SizeSymbol& symbol : symbols) {
     example.push_back(std::clamp(symbol.example, symbol.range.lower, symbol.range.upper));
   }
-  const Expr rows = rows_of_largest_product(graph, example);
+  const Expr rows = rows_of_largest_product(graph, symbols);
   if (rows.constant() || !enabled("size-classes")) {
     return {{1, example, {}}};
   }
