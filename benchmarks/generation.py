@@ -77,7 +77,6 @@ def measure(model: Any, contender: str, batch: int, prompts: list[int]) -> None:
     start = time.perf_counter()
     if contender == "castiron":
         compile_for_generation(model, batch, CAPACITY)
-        gc.collect()  # the exports refer to the cache that the engines have copied
         options = {}
     else:
         config = transformers.CompileConfig(mode="reduce-overhead", dynamic=False)
