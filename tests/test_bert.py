@@ -71,8 +71,18 @@ def seeded_bert() -> BertModel:
     return BertModel(BertConfig()).eval()
 
 
+def spare_kernels(monkeypatch: pytest.MonkeyPatch) -> None:
+    """Without a GPU they are only compiled, and seeded BERT in float16 does that for every size."""
+    if not torch.cuda.is_available():
+        monkeypatch.setenv("CASTIRON_DISABLE", "size-classes")
+
+
 @every_precision
-def test_seeded_bert_base(gpu_target: Target, seeded_bert: BertModel, dtype: str) -> None:
+def test_seeded_bert_base(
+    gpu_target: Target, seeded_bert: BertModel, dtype: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    if dtype != "float16":
+        spare_kernels(monkeypatch)
     model = copy.deepcopy(seeded_bert).to(getattr(torch, dtype))
     sizes = [(2, 128), (1, 128), (1, 1), (3, 77), (8, 128), (2, 512), (33, 200)]
     calls = [padded_tokens(batch, length) for batch, length in sizes]
@@ -80,7 +90,8 @@ def test_seeded_bert_base(gpu_target: Target, seeded_bert: BertModel, dtype: str
 
 
 @every_precision
-def test_pretrained_minilm(target: Target, dtype: str) -> None:
+def test_pretrained_minilm(target: Target, dtype: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    spare_kernels(monkeypatch)
     name = "sentence-transformers/all-MiniLM-L6-v2"
     if GPU_PACK:
         name = f"{GPU_PACK}/minilm"
