@@ -77,7 +77,7 @@ def test_sees_new_weights_and_writes_buffers(
 ) -> None:
     class Counting(nn.Linear):
         def forward(self, x: Tensor) -> Tensor:
-            self.calls += 1
+            self.calls.add_(1)
             return super().forward(x) * self.calls
 
     model = Counting(16, 16, device=device)
