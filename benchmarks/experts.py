@@ -103,7 +103,9 @@ def time_wgrad() -> None:
     )
     for format in ("mxfp8", "mxfp4", "nvfp4"):
         operands = ops.quantize(a, format, dim=1), ops.quantize(b, format, dim=0)
-        report(f"Castiron, {format}", partial(ops.grouped_wgrad, *operands, ends))
+        run = partial(ops.grouped_wgrad, *operands, ends)
+        report(f"Castiron, {format}", run)
+        report(f"Castiron, {format}, in the kernel", partial(run, expand_in_kernel=True))
 
 
 def time_layer() -> None:

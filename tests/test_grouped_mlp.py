@@ -86,7 +86,7 @@ def test_linear_in_other_dtypes_and_widths(
     )
 
 
-@pytest.mark.parametrize("widths", [(512, 384), (264, 200), (30, 7)])
+@pytest.mark.parametrize("widths", [(1280, 1280), (264, 200), (30, 7)])
 @pytest.mark.parametrize("is_transposed", [False, True])
 def test_tiles(gpu_target: Target, widths: tuple[int, int], is_transposed: bool) -> None:
     """Each block has several tiles, and the weights lie either way."""

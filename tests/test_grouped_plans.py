@@ -116,3 +116,18 @@ def test_quantised_operators_are_native(cpu_target: Target) -> None:
     )
     assert torch.equal(values[:300], expected)
     torch.testing.assert_close(gradient, plain.grouped_wgrad(values.T, values, ends).bfloat16())
+
+
+def test_expanding_in_the_kernel_makes_no_copies(
+    hopper: Target, monkeypatch: pytest.MonkeyPatch, capfd: Any
+) -> None:
+    def gradient(data: Tensor, scales: Tensor, ends: Tensor) -> Tensor:
+        quantized = ops.QuantizedTensor(data, scales, "mxfp4", dim=0)
+        return ops.grouped_wgrad(quantized.mT, quantized, ends, expand_in_kernel=True)
+
+    monkeypatch.setenv("CASTIRON_DEBUG", "graph")
+    data, scales = (torch.zeros(rows, 256, dtype=torch.uint8) for rows in (160, 10))
+    assert "grouped_matmul" in kinds(build(hopper, gradient, (data, scales, COUNTS.cumsum(0))))
+    graph = capfd.readouterr().err
+    assert "uint8[160, 256]" in graph
+    assert "[320, 256]" not in graph

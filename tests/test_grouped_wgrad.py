@@ -49,7 +49,7 @@ def test_block_formats(target: Target, format: str, swizzle: bool, in_groups: bo
     options: dict[str, Any] = {"swizzle": swizzle, "offsets": offsets if in_groups else None}
     with calling(target):
         a, b = ops.quantize(a, format, dim=1, **options), ops.quantize(b, format, dim=0, **options)
-        actual = ops.grouped_wgrad(a, b, offsets)
+        actual = ops.grouped_wgrad(a, b, offsets, expand_in_kernel=swizzle)
     expected = exact(a.dequantize(), b.dequantize(), offsets)
     torch.testing.assert_close(actual.cpu().double(), expected, rtol=1e-5, atol=1e-4)
 
@@ -65,7 +65,7 @@ def test_the_kernel_expands_as_dequantize_does(hopper: Target, format: str, in_g
     if format == "mxfp8":
         b.data.view(torch.uint8)[700, 5] = 0x7F
     with calling(hopper):
-        actual = ops.grouped_wgrad(a, b, offsets)
+        actual = ops.grouped_wgrad(a, b, offsets, expand_in_kernel=True)
     expected = exact(a.dequantize(), b.dequantize(), offsets)
     torch.testing.assert_close(actual.cpu().double(), expected, rtol=1e-5, atol=1e-3, equal_nan=True)
 

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "base/switches.h"
 #include "ir/builder.h"
 #include "ir/grouped_matmul.h"
 #include "ir/index_analysis.h"
@@ -73,7 +72,7 @@ Value fit_scaled(const Value& matmul, const Capabilities& capabilities) {
   const bool has_own_mainloop = capabilities.matmul_splits != nullptr;
   const Value& plain = matmul.input(ir::kPlainProduct);
   if (!has_own_mainloop || padding_of(matmul.input(ir::kScalesOfB)) != 0 ||
-      ir::may_be_empty(matmul.input(0)) || !enabled("expand-in-kernel")) {
+      ir::may_be_empty(matmul.input(0))) {
     return plain;
   }
   std::vector<Value> inputs;

@@ -168,17 +168,20 @@ KernelFrame tuned_frame(const GroupedProblem& problem, const MatmulTiling& tilin
   return frame;
 }
 
+constexpr int kExpanderWarps = 8;
+constexpr int kExpanderRegisters = 72;
+
 MatmulTiling expanding_tiling() {
-  constexpr int kColumns = 256;
+  constexpr int kColumns = 128;
+  constexpr int kConsumerRegisters = 184;
   constexpr int kStages = 3;
-  constexpr int kConsumerRegisters = 192;
   return {.warpgroups = 2,
+          .slabs = 2,
           .columns = kColumns,
           .a_stages = kStages,
           .b_stages = kStages,
           .lanes = kChunkColumns,
-          .consumer_registers = kConsumerRegisters,
-          .strips_gained = 1};
+          .consumer_registers = kConsumerRegisters};
 }
 
 KernelFrame expanding_frame(const ir::Value& product, const GroupedProblem& problem,
@@ -188,8 +191,11 @@ KernelFrame expanding_frame(const ir::Value& product, const GroupedProblem& prob
   frame.definitions =
       config(problem, tiling,
              fmt::format("using Packed = {};\n", storage_type(problem.a.dtype)) +
+                 constant_line("kExpanderWarps", kExpanderWarps) +
+                 constant_line("kExpanderRegisters", kExpanderRegisters) +
                  multiply_function(problem.element, tiling, /*transposes_a=*/true, /*transposes_b=*/true));
-  const int packed_rows = problem.a.dtype == DType::UInt8 ? ir::kScaledRun / 2 + 1 : ir::kScaledRun;
+  const int warp_rows = tile_depth(size_of(problem.element)) / kExpanderWarps;
+  const int packed_rows = problem.a.dtype == DType::UInt8 ? warp_rows / 2 + 1 : warp_rows;
   const auto buffer_of = [&](int input) { return schedule.buffers.at(product.input(input).node()); };
   const auto add_operand = [&](std::string_view name, View view, int scales, int first_runs) {
     std::swap(view.shape[1], view.shape[2]);
@@ -209,11 +215,13 @@ KernelFrame expanding_frame(const ir::Value& product, const GroupedProblem& prob
   frame.parameters += "const Int64* origins, ";
   frame.arguments.emplace_back(buffer_of(ir::kOrigins));
   frame.blocks = min(problem.most_tiles_down(tiling) * problem.tiles_across(tiling), kMultiprocessors);
-  frame.threads = tiling.threads();
-  // Each of four warps has a queue, with a run of every 128 columns in each of three stages.
-  constexpr int kPackedStages = 4 * 3;
-  frame.shared_bytes = tiling.shared_bytes() + kPackedStages * stage_bytes((tiling.rows() + tiling.columns) /
-                                                                           kTileRowBytes * ir::kScaledRun);
+  constexpr int kWarpSize = 32;
+  frame.threads = (4 * tiling.warpgroups + kExpanderWarps) * kWarpSize;
+  // Each warp has a queue, with its rows of every 128 columns in each stage.
+  constexpr int kPackedStages = 3;
+  const int boxes = (tiling.rows() + tiling.columns) / kTileRowBytes;
+  frame.shared_bytes =
+      tiling.shared_bytes() + kExpanderWarps * kPackedStages * stage_bytes(boxes * warp_rows);
   return frame;
 }
 

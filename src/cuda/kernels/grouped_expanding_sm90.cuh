@@ -1,17 +1,18 @@
-// A matmul with groups along k, of block-scaled operands. The producer warpgroup expands them to bfloat16 on
-// their way to the mainloop's queues. ir/grouped_matmul.h describes the operands.
+// A matmul with groups along k, of block-scaled operands. The producer warps expand them to bfloat16 on their
+// way to the mainloop's queues. ir/grouped_matmul.h describes the operands.
 //
-// Each producer warp takes one run of 16 from every step, so all that it expands has the same row of scales.
-// It fetches that run's bytes through a queue of its own.
+// Each producer warp takes a few rows of every step. They lie within one run, and so have the same scales. It
+// fetches their bytes through a queue of its own.
 //
 // Besides what grouped_tiles.cuh lists, a Config has:
 //   Packed: Float8E4M3, Float8E5M2, or UInt8 for two E2M1 codes
+//   kExpanderWarps, kExpanderRegisters: of the producers
 #pragma once
 
 #include "cuda/kernels/ampere.cuh"
 #include "cuda/kernels/grouped_matmul_sm90.cuh"
 
-constexpr int kRunLength = kStepDepth / kWarpsInGroup;
+constexpr int kRunLength = 16;
 constexpr int kBoxWidth = kTileRowBytes;  // Of the packed operands.
 constexpr int kPackedStages = 3;
 
@@ -73,17 +74,18 @@ inline int swizzled(int row, int byte) {
   return row * kTileRowBytes + (byte ^ (row % 8 * 16));
 }
 
-/// One producer warp. A lane takes 8 columns of each box, in every other one of the run's rows.
+/// One producer warp. A lane takes 8 columns of each box, in every other one of the warp's rows.
 template <class Config>
 class Expander {
  public:
   static constexpr int kBoxesOfA = Config::kTileRows / kBoxWidth;
   static constexpr int kBoxes = kBoxesOfA + Config::kTileColumns / kBoxWidth;
-  using Queue = TileQueue<kBoxes * kRunLength, kPackedStages>;
+  static constexpr int kRows = kStepDepth / Config::kExpanderWarps;
+  using Queue = TileQueue<kBoxes * kRows, kPackedStages>;
 
   Expander(const ScaledOperand& a, const ScaledOperand& b, Queue queue, char* shared, int warp,
            const TilesFromOrigins<Config>& tiles)
-      : a_(a), b_(b), shared_(shared), own_k_(warp * kRunLength), fetched_(queue), fetched_tiles_(tiles) {}
+      : a_(a), b_(b), shared_(shared), own_k_(warp * kRows), fetched_(queue), fetched_tiles_(tiles) {}
 
   template <class QueueA, class QueueB>
   __forceinline__ void run(QueueA a, QueueB b, TilesFromOrigins<Config> tiles) {
@@ -96,6 +98,7 @@ class Expander {
       const GroupedTile tile = tiles.tile();
       const int first_runs[] = {static_cast<int>(a_.first_runs[tile.group]),
                                 static_cast<int>(b_.first_runs[tile.group])};
+      const int start = tiles.first_own_k();
       Scales next = scales_at(tile, first_runs, own_k_);
 #pragma unroll 1
       for (int k = own_k_; k - own_k_ < tile.depth;
@@ -105,12 +108,16 @@ class Expander {
         packed.filled().wait(packed.parity);
         a.emptied().wait(a.parity ^ 1);
         b.emptied().wait(b.parity ^ 1);
-        const Run run{tile.first_k + k, tiles.first_own_k(), tile.first_k + tile.depth};
+        const auto panels_of = [&](int box) {
+          return box < kBoxesOfA ? a.tile() + box * kBoxBytes : b.tile() + (box - kBoxesOfA) * kBoxBytes;
+        };
+        const int first_k = tile.first_k + k;
 #pragma unroll
         for (int box = 0; box < kBoxes; ++box) {
-          const UInt32 first_panel =
-              box < kBoxesOfA ? a.tile() + box * kBoxBytes : b.tile() + (box - kBoxesOfA) * kBoxBytes;
-          expand(packed.tile() + box * kRunLength * kTileRowBytes, first_panel, run, scales.of_box[box]);
+          expand(packed.tile() + box * kRows * kTileRowBytes, panels_of(box), first_k, scales.of_box[box]);
+        }
+        if (first_k < start || k + kRows > tile.depth) {
+          clear_others(panels_of, start - first_k, tile.depth - k);
         }
         asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
         __syncwarp();
@@ -125,8 +132,8 @@ class Expander {
 
  private:
   static constexpr bool kIsFourBits = kSame<typename Config::Packed, UInt8>;
-  /// A run of 4-bit elements may start in the middle of a byte.
-  static constexpr int kPackedRows = kIsFourBits ? kRunLength / 2 + 1 : kRunLength;
+  /// The rows of 4-bit elements may start in the middle of a byte.
+  static constexpr int kPackedRows = kIsFourBits ? kRows / 2 + 1 : kRows;
   static constexpr int kPanelBytes = kStepDepth * kTileRowBytes;
   static constexpr int kBoxBytes = kBoxWidth / kPanelWidth * kPanelBytes;  // Once expanded.
   static constexpr int kLaneColumns = 8;
@@ -135,13 +142,6 @@ class Expander {
 
   struct Scales {
     Pairs of_box[kBoxes];
-  };
-
-  /// Along k: where it starts, and what belongs to the group.
-  struct Run {
-    int first;
-    int start;
-    int end;
   };
 
   static int own_column() { return static_cast<int>(threadIdx.x % 16) * kLaneColumns; }
@@ -171,55 +171,67 @@ class Expander {
       fetched_.filled().arrive_and_expect(kBoxes * kPackedRows * kTileRowBytes);
 #pragma unroll
       for (int box = 0; box < kBoxes; ++box) {
-        copy_box(fetched_.tile() + box * kRunLength * kTileRowBytes, operand_of(box).map,
+        copy_box(fetched_.tile() + box * kRows * kTileRowBytes, operand_of(box).map,
                  first_column(fetched_tile_, box), row, 0, fetched_.filled());
       }
     }
     fetched_.advance();
   }
 
-  /// Zeros after the group, where a NaN could be another group's.
   Scales scales_at(const GroupedTile& tile, const int (&first_runs)[2], int k) const {
-    Scales scales = {};
+    Scales scales;
 #pragma unroll
     for (int box = 0; box < kBoxes; ++box) {
       const ScaledOperand& operand = operand_of(box);
       const Int64 run =
           op::minimum(first_runs[box < kBoxesOfA ? 0 : 1] + natural_div(k, kRunLength), operand.runs - 1);
-      if (const int column = first_column(tile, box) + own_column();
-          k < tile.depth && column < operand.pitch) {
-        scales.of_box[box] =
-            Pairs::load(reinterpret_cast<const UInt32*>(operand.scales + run * operand.pitch + column));
-      }
+      const int column = op::minimum(first_column(tile, box) + own_column(), operand.pitch - kLaneColumns);
+      scales.of_box[box] =
+          Pairs::load(reinterpret_cast<const UInt32*>(operand.scales + run * operand.pitch + column));
     }
     return scales;
   }
 
-  __forceinline__ void expand(UInt32 box, UInt32 first_panel, const Run& run, const Pairs& scales) const {
+  /// This lane's place in one of the warp's rows of an expanded box.
+  UInt32* place_in(UInt32 panels, int row) const {
+    return at<UInt32>(panels + own_column() / kPanelWidth * kPanelBytes + own_k_ * kTileRowBytes +
+                      swizzled(row, own_column() % kPanelWidth * 2));
+  }
+
+  __forceinline__ void expand(UInt32 box, UInt32 panels, int first_k, const Pairs& scales) const {
     using Bytes = Vector<UInt32, kLaneColumns / 4>;
-    const int first_element = own_row() + (kIsFourBits ? run.first % 2 : 0);
-    Bytes bytes[kRunLength / 2];
+    const int first_element = own_row() + (kIsFourBits ? natural_mod(first_k, 2) : 0);
+    Bytes bytes[kRows / 2];
 #pragma unroll
-    for (int i = 0; i < kRunLength / 2; ++i) {
+    for (int i = 0; i < kRows / 2; ++i) {
       const int row = kIsFourBits ? i + first_element / 2 : 2 * i + first_element;
       bytes[i] = Bytes::load(at<UInt32>(box + swizzled(row, own_column())));
     }
-
-    const UInt32 panel = first_panel + own_column() / kPanelWidth * kPanelBytes + own_k_ * kTileRowBytes;
 #pragma unroll
-    for (int i = 0; i < kRunLength / 2; ++i) {
-      const int row = 2 * i + own_row();
-      const bool is_own = run.first + row >= run.start && run.first + row < run.end;
-      const UInt32 kept = kIsFourBits ? 0x0f0f0f0f : 0xffffffff;
+    for (int i = 0; i < kRows / 2; ++i) {
       Pairs pairs;
 #pragma unroll
       for (int pair = 0; pair < kLaneColumns / 2; ++pair) {
-        const UInt32 word = bytes[i].elements[pair / 2] >> (kIsFourBits ? first_element % 2 * 4 : 0);
-        pairs.elements[pair] =
-            multiply_pairs(widen_pair<typename Config::Packed>(word & (is_own ? kept : 0), pair % 2 != 0),
-                           scales.elements[pair]);
+        const UInt32 word = bytes[i].elements[pair / 2];
+        const UInt32 elements = kIsFourBits ? word >> (first_element % 2 * 4) & 0x0f0f0f0f : word;
+        pairs.elements[pair] = multiply_pairs(widen_pair<typename Config::Packed>(elements, pair % 2 != 0),
+                                              scales.elements[pair]);
       }
-      pairs.store(at<UInt32>(panel + swizzled(row, own_column() % kPanelWidth * 2)));
+      pairs.store(place_in(panels, 2 * i + own_row()));
+    }
+  }
+
+  /// Of the warp's rows, only those from `first` to `end` are the group's. The others may hold anything.
+  template <class PanelsOf>
+  __forceinline__ void clear_others(const PanelsOf& panels_of, int first, int end) const {
+#pragma unroll 1
+    for (int row = own_row(); row < kRows; row += 2) {
+#pragma unroll
+      for (int box = 0; box < kBoxes; ++box) {
+        if (row < first || row >= end) {
+          Pairs{}.store(place_in(panels_of(box), row));
+        }
+      }
     }
   }
 
@@ -248,7 +260,7 @@ __forceinline__ void grouped_matmul(const ScaledOperand& scaled_a, const ScaledO
   const int warp = uniform_warp();
   const int producer = warp - kConsumerWarps;
   const UInt32 packed_tiles = shared_address(shared) + QueueA::kBytes + QueueB::kBytes;
-  const UInt32 barriers = packed_tiles + kWarpsInGroup * PackedQueue::kBytes;
+  const UInt32 barriers = packed_tiles + Config::kExpanderWarps * PackedQueue::kBytes;
   const QueueA a{shared_address(shared), barriers};
   const QueueB b{shared_address(shared) + QueueA::kBytes, a.barriers + QueueA::kBarrierBytes};
   const PackedQueue packed{packed_tiles + producer * PackedQueue::kBytes,
@@ -258,13 +270,13 @@ __forceinline__ void grouped_matmul(const ScaledOperand& scaled_a, const ScaledO
   if (producer >= 0) {
     packed.initialize(1);
   } else if (warp == 0) {
-    a.initialize(kConsumerWarps, kWarpsInGroup);
-    b.initialize(kConsumerWarps, kWarpsInGroup);
+    a.initialize(kConsumerWarps, Config::kExpanderWarps);
+    b.initialize(kConsumerWarps, Config::kExpanderWarps);
   }
   __syncthreads();
 
   if (producer >= 0) {
-    shrink_registers<Config::kProducerRegisters>();
+    shrink_registers<Config::kExpanderRegisters>();
     wait_for_previous_kernel();
     Expander<Config>(scaled_a, scaled_b, packed, shared, producer, tiles).run(a, b, tiles);
   } else {

@@ -39,7 +39,7 @@ __forceinline__ void produce_grouped(Queue queue, const TensorMap& map, GroupedT
     const GroupedTile tile = tiles.tile();
     // Slabs of a that lie beyond the group are left out.
     const int real_rows = natural_div(tile.rows + kSlabRows - 1, kSlabRows) * kSlabRows;
-    const int lines = kIsA && Config::kCutsRows ? op::minimum(real_rows, kLines) : kLines;
+    const int lines = kIsA && Config::kCutsRows ? real_rows : kLines;
 #pragma unroll 1
     for (int k = 0; k < tile.depth; k += kStepDepth, queue.advance()) {
       queue.claim(lines * kTileRowBytes);

@@ -20,7 +20,7 @@ struct GroupedTile {
   int group;
   int row;
   int column;
-  int rows;  ///< From `row` to the end of the group or the result, so perhaps more than the tile has.
+  int rows;  ///< How many exist from `row` on. With groups along k, perhaps more than the tile has.
   int first_k;
   int depth;  ///< Zero for an empty group, and for the rows after the last.
 };
@@ -55,8 +55,15 @@ class GroupedTiles {
     const MatmulTile own = in_group().at(number_);
     const int column = own.column * kAcross + rank() % kAcross * MatmulTiles<Config>::kColumns;
     if constexpr (Config::kCutsRows) {
-      const int row = start_ + own.row;
-      return {group_, row, column, end_ - row, 0, group_ < sizes_.groups ? sizes_.k : 0};
+      // The group's slabs are shared out evenly: a tile with a single one would mostly wait for b.
+      const int slabs = natural_div(end_ - start_ + kSlabRows - 1, kSlabRows);
+      const int down = in_group().down();
+      const int place = natural_div(own.row, Config::kTileRows);
+      const int fewest = natural_div(slabs, down);
+      const int with_one_more = slabs - fewest * down;
+      const int row = start_ + (place * fewest + op::minimum(place, with_one_more)) * kSlabRows;
+      const int rows = op::minimum((fewest + (place < with_one_more ? 1 : 0)) * kSlabRows, end_ - row);
+      return {group_, row, column, rows, 0, group_ < sizes_.groups ? sizes_.k : 0};
     } else {
       return {group_, own.row, column, sizes_.m - own.row, start_, end_ - start_};
     }

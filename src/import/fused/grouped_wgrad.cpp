@@ -71,7 +71,7 @@ Value weight_gradient(const Call& call) {
   const TokenMatrix b = operand(call, "b", 0);
   Value sums = sums_over_tokens(call, a.values, b.values);
   // Blocks that start afresh at other offsets could change anywhere within a run.
-  if (a.layout && !call.has("a_offsets") && !call.has("b_offsets")) {
+  if (call.flag("expand_in_kernel") && a.layout && !call.has("a_offsets") && !call.has("b_offsets")) {
     const Groups groups = Groups::of_ends(call.value("offsets"), a.values.size(0));
     const Value starts = ir::slice(groups.bounds(), 0, 0, groups.count());
     sums = ir::with_scaled_operands(sums, a.scaled(starts), b.scaled(starts), a.layout->origins(starts));
