@@ -61,15 +61,21 @@ def test_the_override_reaches_our_own_kernel(hopper, monkeypatch, tiling):
     assert not any(which_are_rounded(hopper))
 
 
+def test_patches_of_an_image_stay_exact(hopper):
+    allow_tf32(matmuls=True, convolutions=True)
+    compiled = check(hopper, nn.Conv2d(3, 768, 16, stride=16), torch.randn(4, 3, 224, 224))
+    assert "library_matmul" in kinds(compiled)
+
+
 def test_tf32_products_are_as_accurate_as_eagers_and_take_epilogues(hopper):
     allow_tf32(matmuls=True, convolutions=True)
     model = nn.Sequential(
-        nn.Conv2d(3, 64, 7, stride=2, padding=3),
+        nn.Conv2d(64, 64, 3, stride=2, padding=1),
         nn.ReLU(),
         nn.Conv2d(64, 96, 3, padding=1),
         nn.ReLU(),
         nn.Conv2d(96, 128, 1),
         nn.ReLU(),
     )
-    image = torch.randn(4, 3, 192, 192).contiguous(memory_format=torch.channels_last)
+    image = torch.randn(4, 64, 96, 96).contiguous(memory_format=torch.channels_last)
     assert kinds(check(hopper, model, image))[-3:] == ["convolution", "convolution", "matmul"]

@@ -4,18 +4,16 @@
 namespace castiron::cuda {
 namespace {
 
-// Where cuDNN 9 always chose TF32 on an H100, in either layout.
-bool is_large_convolution(const ir::Value& convolution) {
-  constexpr int64_t kManyChannels = 64;
+// Where cuDNN 9 always chose TF32 on an H100, at any size and in either layout. With fewer channels its
+// choice follows no simple rule, and it keeps even the large patches of a vision transformer exact.
+bool has_many_channels(const ir::Value& convolution) {
+  constexpr int64_t kFewestChannels = 64;
   constexpr int64_t kFewestFilters = 16;
-  constexpr int64_t kFewestTerms = 128;
-  constexpr int64_t kManyMultiplications = int64_t{1} << 28;
+  const ir::Convolution& options = *convolution.as<ir::Convolution>();
   const ir::Value& weight = convolution.input(1);
-  const int64_t terms = range_of(element_count(std::span(weight.shape()).subspan(1))).upper;
-  const bool is_long = terms >= kFewestTerms &&
-                       !provably_less(element_count(convolution.shape()), kManyMultiplications / terms);
-  return !provably_less(weight.size(0), kFewestFilters) &&
-         (is_long || !provably_less(weight.size(-1), kManyChannels));
+  return options.groups == 1 && !options.transposed && options.windows.size() <= 2 &&
+         provably_less_equal(kFewestFilters, weight.size(0)) &&
+         provably_less_equal(kFewestChannels, weight.size(-1));
 }
 
 bool is_thin(const ir::Value& matmul) {
@@ -32,7 +30,7 @@ bool allows_tf32(Tf32 flags, const ir::Value& product) {
   if (const auto* matmul = product.as<ir::Matmul>()) {
     return matmul->allows_tf32.value_or(flags.matmuls);
   }
-  return flags.convolutions && is_large_convolution(product);
+  return flags.convolutions && has_many_channels(product);
 }
 
 bool suits_tensor_cores(Tf32 flags, const ir::Value& product) {
