@@ -47,6 +47,14 @@ def test_model_shapes_on_a_gpu(gpu_target, heads, width, slots):
     judge(gpu_target, attend, plain.sparse_attention, *operands(301, 700, heads, width, slots))
 
 
+@pytest.mark.parametrize("keys", [40000, 150000])
+def test_many_keys_on_a_gpu(gpu_target, keys):
+    """The inverse index counts these in several windows, and in global memory."""
+    q, kv, indices, *others = operands(600, keys, heads=20, width=96, slots=300)
+    indices[:, ::3] = indices[0, ::3]
+    judge(gpu_target, attend, plain.sparse_attention, q, kv, indices, *others)
+
+
 def test_what_is_left_out_may_be_nan(target):
     q, kv, indices, sinks, lengths = operands()
     indices[indices == 0] = 1

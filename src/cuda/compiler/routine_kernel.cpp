@@ -15,6 +15,7 @@ struct FasterKernel {
 const std::vector<FasterKernel> kFasterKernels{
     {"compress", compress_kernel, false},
     {"compress_backward", compress_backward_kernel, false},
+    {"count_keys", count_keys_kernel, false},
     {"top_k", top_k_kernel, false},
     {"indexer_scores", indexer_scores_kernel, true},
     {"indexer_select", indexer_select_kernel, true},

@@ -18,6 +18,7 @@ using RoutineKernel = std::optional<KernelFrame>(RoutineText& routine);
 RoutineKernel compress_kernel;
 RoutineKernel compress_backward_kernel;
 RoutineKernel top_k_kernel;
+RoutineKernel count_keys_kernel;
 
 /// The kCapacity of top_k.cuh's Selector for a routine that has `indices`.
 int selector_capacity(const RoutineText& routine, int most);

@@ -1,4 +1,4 @@
-// Instantiates src/cuda/kernels/compress.cuh and top_k.cuh, which need no tensor cores.
+// Instantiates src/cuda/kernels/compress.cuh, top_k.cuh and inverse_index.cuh, which need no tensor cores.
 #include <algorithm>
 
 #include "base/error.h"
@@ -8,10 +8,11 @@
 namespace castiron::cuda {
 namespace {
 
+constexpr int kWarpSize = 32;
+
 /// The rows are cut into parts. `parts_for` gets how many can be worked on at once.
 std::optional<KernelFrame> compress_frame(RoutineText& routine, int threads_at_once,
                                           const std::function<Expr(int64_t)>& parts_for) {
-  constexpr int kWarpSize = 32;
   constexpr int64_t kTileWidth = 128;
   constexpr int64_t kSlicePlaces = 8;
   constexpr int64_t kMostSlices = 16;
@@ -79,6 +80,18 @@ std::optional<KernelFrame> top_k_kernel(RoutineText& routine) {
   frame.blocks = candidates.size(0);
   frame.blocks_at_once = kThreadsAtOnce / frame.threads;
   frame.shared_bytes = capacity * (size_of(DType::Int32) + size_of(candidates.dtype())) + kOtherBytes;
+  return frame;
+}
+
+std::optional<KernelFrame> count_keys_kernel(RoutineText& routine) {
+  constexpr int kSharedBytes = 56 * 1024;  // Four blocks to an H100's multiprocessor.
+  KernelFrame frame;
+  frame.header = "inverse_index.cuh";
+  frame.statements = fmt::format("count_keys_in_windows<{}>(call);\n",
+                                 kSharedBytes / size_of(routine.operand("counts").dtype()));
+  frame.blocks = routine.call().items;
+  frame.threads = kWarpSize;
+  frame.shared_bytes = kSharedBytes;
   return frame;
 }
 

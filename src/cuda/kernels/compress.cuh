@@ -79,9 +79,18 @@ struct WindowSlice {
   __forceinline__ WindowSlice(const Call& call, Window<Call> window) : call(call), window(window) {
 #pragma unroll
     for (int own = 0; own < kPlaces; ++own) {
-      values[own] = has(own) ? Elements::load(call.kv.data + offset(own)) : Elements{};
-      scores[own] = has(own) ? Elements::load(call.score.data + offset(own)) : Elements{};
+      values[own] = has(own) ? load_once(call.kv.data + offset(own)) : Elements{};
+      scores[own] = has(own) ? load_once(call.score.data + offset(own)) : Elements{};
     }
+  }
+
+  /// The line is the first to leave L2, and so displaces little else.
+  static __forceinline__ Elements load_once(const Element* from) {
+    Elements loaded;
+    asm volatile("ld.global.cs.v2.u32 {%0, %1}, [%2];"
+                 : "=r"(loaded.words[0].x), "=r"(loaded.words[0].y)
+                 : "l"(from));
+    return loaded;
   }
 
   /// Starts another window's slice on its way to L2.
