@@ -100,3 +100,11 @@ def test_epilogues_and_weights_on_the_cpu(cpu_target):
         assert_same_bits(weight, model.state_dict()[name])
     tiled_bytes = model[0].weight.nbytes + model[3].weight.nbytes
     assert compiled.report().memory.weight_bytes < 2 * tiled_bytes
+
+
+def test_pooling_keeps_the_channels_last(hopper):
+    model = nn.Sequential(
+        nn.Conv2d(64, 64, 3), nn.MaxPool2d(3, stride=2, padding=1), nn.Conv2d(64, 64, 1), nn.ReLU()
+    )
+    compiled = check(hopper, model.half(), image(2, 64, 30, 30))
+    assert kinds(compiled)[:3] == ["convolution", "loop", "matmul"]

@@ -5,6 +5,20 @@
 #include "ir/builder.h"
 
 namespace castiron::ir {
+namespace {
+
+constexpr int64_t kMostUnrolledTaps = 49;
+
+// Combines by halves, which rounds less than a running sum does.
+Value combine(ReduceOp op, std::span<const Value> terms) {
+  if (terms.size() == 1) {
+    return terms.front();
+  }
+  const size_t half = terms.size() / 2;
+  return elementwise(combiner_of(op), {combine(op, terms.first(half)), combine(op, terms.subspan(half))});
+}
+
+}  // namespace
 
 Value mask(const Expr& holds, const Shape& shape) {
   return cast(iota(holds, shape), DType::Bool);
@@ -26,6 +40,15 @@ Value reindex_or(const Value& x, const Shape& shape, const Shape& index, const V
 }
 
 Value reduce_taps(ReduceOp op, const Shape& shape, const Shape& taps, const TapTerm& term) {
+  const std::optional<int64_t> count = element_count(taps).constant();
+  if (count && *count > 0 && *count <= kMostUnrolledTaps) {
+    std::vector<Value> terms;
+    for (int64_t tap = 0; tap < *count; ++tap) {
+      terms.push_back(term(shape, unflatten(tap, taps)));
+    }
+    return combine(op, terms);
+  }
+
   Shape domain = shape;
   domain.push_back(element_count(taps));
   const Value terms = term(domain, unflatten(coordinates_of(domain).back(), taps));

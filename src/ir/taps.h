@@ -19,8 +19,9 @@ Value reindex_or(const Value& x, const Shape& shape, const Shape& index, const V
 /// an expression of `coordinates_of(domain)` for each axis of the taps.
 using TapTerm = std::function<Value(const Shape& domain, const Shape& tap)>;
 
-/// Combines `term` over all of `taps`, giving `shape`. This is a reduction, which the planner unrolls if
-/// the window is small.
+/// Combines `term` over all of `taps`, giving `shape`. A small static window is written out tap by tap, so
+/// that it fuses like any elementwise op, and `keep_channels_last` can move through it; any other is a
+/// reduction.
 Value reduce_taps(ReduceOp op, const Shape& shape, const Shape& taps, const TapTerm& term);
 
 /// The reverse of `unfold_windows`, which adds up what overlaps: the axes from `first_axis` on become
