@@ -145,7 +145,7 @@ def test_one_engine_from_one_row_to_thousands(target):
 
 
 def test_every_size_is_dynamic(target):
-    rows, columns, depth = Dim("rows", max=999), Dim("columns", max=999), 8 * Dim("depth", min=1, max=99)
+    rows, columns, depth = Dim("rows", max=999), Dim("columns", max=999), 8 * Dim("depth", max=99)
     calls = [(randn(m, k), randn(n, k)) for m, n, k in [(20, 30, 64), (1, 1, 16), (500, 999, 792)]]
     shapes = ({0: rows, 1: depth}, {0: columns, 1: depth})
     check(target, lambda a, b: a @ b.T, *calls, dynamic_shapes=shapes)

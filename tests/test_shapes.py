@@ -55,43 +55,6 @@ def test_operators_on_dynamic_sizes(target: Target) -> None:
     check(target, model, *calls, dynamic_shapes=(axes, None))
 
 
-def test_dynamic_sizes_may_be_zero(target: Target) -> None:
-    def model(past: Tensor, new: Tensor, weight: Tensor) -> dict[str, Tensor]:
-        joined = torch.cat([past, new], dim=1)
-        heads = joined.unsqueeze(1)
-        return {
-            "joined": joined,
-            "first": past[:, :1] * 2,
-            "sum": past.sum((0, 1)),
-            "mean": past.mean(1),
-            "softmax": past.softmax(1),
-            "linear": F.linear(past, weight).relu(),
-            "product over nothing": past.mT @ past,
-            "attention": F.scaled_dot_product_attention(new.unsqueeze(1), heads, heads),
-            "convolution": F.conv1d(joined.mT, weight.unsqueeze(2).expand(-1, -1, 3), padding=1),
-        }
-
-    weight = randn(32, 64).half()
-    sizes = [(3, 5), (3, 0), (0, 5), (0, 0), (2, 1)]
-    calls = [(randn(batch, length, 64).half(), randn(batch, 2, 64).half(), weight) for batch, length in sizes]
-    batch = Dim("batch", max=8)
-    check(target, model, *calls, dynamic_shapes=({0: batch, 1: AUTO}, {0: batch}, None))
-
-
-@pytest.mark.parametrize(
-    ("dim", "function"),
-    [
-        (Dim("rows", min=1), torch.neg),
-        (AUTO, lambda x: x.amax(0)),
-        (AUTO, lambda x: x[x.sum(0).long()]),
-    ],
-)
-def test_a_size_of_zero_is_refused_where_it_is_not_meant(cpu_target: Target, dim: Any, function: Any) -> None:
-    compiled = runnable(cpu_target, lambda x: function(x), randn(4, 3), dynamic_shapes=({0: dim},))
-    with pytest.raises(castiron.Error, match="size 0 on axis 0"):
-        compiled(randn(0, 3))
-
-
 def test_a_size_that_export_simplified_is_right_at_one(target: Target) -> None:
     """Export records that `x[:2]` has two rows, since it assumes that `x` has at least that many."""
 

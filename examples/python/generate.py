@@ -57,7 +57,8 @@ def compile_for_generation(model: Any, batch: int, capacity: int) -> None:
         decoder, example(2), dynamic_shapes=(length, length, None, None), strict=True, share=step
     )
     for buffer in decoder.buffers(recurse=False):
-        buffer.set_()  # the engines have their own cache, but PyTorch's last export would keep this one alive
+        # The engines have their own cache, but PyTorch's last export would keep this one alive.
+        buffer.data = buffer.new_empty(0)
 
     @functools.wraps(model.forward)  # generate() reads the signature
     def forward(input_ids: Tensor, position_ids: Tensor, attention_mask: Tensor, **others: Any) -> Any:

@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "import/aten/data_dependent.h"
 #include "import/call_structure.h"
-#include "import/empty_sizes.h"
 #include "import/host_calls.h"
 #include "import/input_layout.h"
 #include "import/lower.h"
@@ -71,7 +70,7 @@ class Importer {
         sizes_(program, recorder_),
         scope_{.graph = &program.graph, .host_operators = &host_operators_} {}
 
-  ImportedProgram run() {
+  ImportedProgram run() && {
     aten::check_operators_are_known(scope_);
     for (const exported::Input& input : program_->inputs) {
       const auto* placeholder = input.argument.as<Reference>();
@@ -87,13 +86,10 @@ class Importer {
     collect_weight_writes();
     result_.script = std::move(recorder_).finish(result_.graph);
     move_written_weights_to_state();
-    aten::guard_empty_reads(result_.graph, sizes_);
     result_.signature.symbols = sizes_.symbols();
     result_.signature.guards = sizes_.guards();
     return std::move(result_);
   }
-
-  const aten::Sizes& sizes() const { return sizes_; }
 
  private:
   TensorSpec spec_of(const std::string& name, const std::string& placeholder) const {
@@ -246,15 +242,11 @@ bool is_known_operator(std::string_view name) {
 }
 
 ImportedProgram import_program(std::string_view graph_json, const ImportOptions& options) {
-  exported::Program program = exported::read_program(graph_json);
+  const exported::Program program = exported::read_program(graph_json);
   check_one_device(program);
   std::string call_structure = exported::call_structure_of(program);
 
-  Importer first(program, options);
-  ImportedProgram imported = first.run();
-  if (aten::rule_out_zeros(first.sizes(), program.ranges)) {
-    imported = Importer(program, options).run();
-  }
+  ImportedProgram imported = Importer(program, options).run();
   imported.signature.call_structure = std::move(call_structure);
   if (options.autocast) {
     imported.graph = with_mixed_precision(imported.graph, *options.autocast);

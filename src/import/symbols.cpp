@@ -8,10 +8,10 @@
 namespace castiron::aten {
 namespace {
 
-/// Export traces as if each dynamic size were at least 2, but its programs accept less than that bound.
+/// Export traces as if each dynamic size were at least 2, but its programs accept less than such a bound.
 Range accepted_range(const exported::Bounds& bounds) {
   const int64_t lower = bounds.lower.value_or(0);
-  return {lower == 2 ? 0 : lower, bounds.upper.value_or(Range::kHighest)};
+  return {lower <= 2 ? 1 : lower, bounds.upper.value_or(Range::kHighest)};
 }
 
 /// The user's inputs in order, with null for those that are constants.
@@ -130,11 +130,11 @@ void Sizes::declare_symbols(const exported::Program& program) {
     read_off_axes(by_exported_name_.at(symbol.name), axes_and_integers, symbol);
   }
   for (const DynamicAxis& axis : axes) {
-    require_at_most(0, axis.size);
+    require_at_most(1, axis.size);
   }
 }
 
-/// A derived size has bounds of its own, which may be tighter than its symbol's once that accepts 0 or 1.
+/// A derived size has bounds of its own, which may be tighter than its symbol's once that accepts 1.
 void Sizes::add_range_guards(const exported::Program& program) {
   for (const auto& [text, bounds] : program.ranges) {
     if (by_exported_name_.contains(text)) {

@@ -45,10 +45,6 @@ bool may_be_empty(const Value& value) {
 }
 
 bool varies_along(const Value& value, int axis) {
-  if (range_of(value.size(axis)) == Range{0, 1}) {
-    return true;  // Its coordinate has been simplified away, but no one element can stand for it if it is
-                  // empty.
-  }
   if (const auto* counter = value.as<Iota>()) {
     return depends_on(counter->value, axis);
   }

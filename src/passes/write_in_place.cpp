@@ -55,9 +55,7 @@ class InPlaceWriter {
       return through_view(node, original);
     }
     const bool is_small = provably_less_equal(element_count(node.shape()), kMostElementsOfAnyFusedChain);
-    const auto* overwrite = node.as<ir::Overwrite>();
-    const bool may_vanish = overwrite != nullptr && !provably_less(0, node.input(1).size(overwrite->axis));
-    const bool cannot_fuse = (chain > kLongestFusedChain && !is_small) || may_vanish;
+    const bool cannot_fuse = (chain > kLongestFusedChain && !is_small) || ir::may_be_empty(node.input(1));
     return cannot_fuse ? scatter_into(node.input(0), scatter_of(node), node) : node;
   }
 

@@ -43,13 +43,12 @@ bool has_strided_rows(const ir::Value& value, int depth) {
 }  // namespace
 
 bool is_always_stored(const ir::Value& node) {
-  if (const auto* concat = node.as<ir::Concat>()) {
+  if (node.as<ir::Concat>() != nullptr) {
     // Inlined, it reads an element of every part for each of its own.
     constexpr size_t kMostInlinedParts = 4;
     const auto is_stored = [](const ir::Value& part) { return part.as<ir::Stored>() != nullptr; };
-    const auto may_vanish = [&](const ir::Value& part) { return !provably_less(0, part.size(concat->axis)); };
     return node->inputs.size() > kMostInlinedParts || std::ranges::all_of(node->inputs, is_stored) ||
-           std::ranges::any_of(node->inputs, may_vanish);
+           std::ranges::any_of(node->inputs, ir::may_be_empty);
   }
   return node.as<ir::Stored>() != nullptr || node.as<ir::Attention>() != nullptr ||
          node.as<ir::GroupedMatmul>() != nullptr || node.as<ir::Scatter>() != nullptr ||

@@ -123,9 +123,9 @@ def with_out_argument(case: Case, results: list[Any]) -> Case:
 
 
 def at_other_sizes(case: Case) -> Iterator[Case]:
-    """`case`, with all axes of one size shortened, cut to 0 or 1, or lengthened by repeating their end."""
+    """`case`, with all axes of one size shortened, cut to 1, or lengthened by repeating the last slice."""
     for size in sorted({size for tensor in case.tensors for size in tensor.shape if size > 1}):
-        for new_size in {0, 1, size - 1, size + 3}:
+        for new_size in {1, size - 1, size + 3}:
             yield _resized(case, size, new_size)
 
 

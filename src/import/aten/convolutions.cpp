@@ -1,7 +1,6 @@
 // Convolutions, and the ops that cut an image into windows and add them up again.
 #include "base/error.h"
 #include "import/aten/layers.h"
-#include "import/empty_sizes.h"
 #include "ir/taps.h"
 
 namespace castiron::aten {
@@ -69,16 +68,13 @@ Value convolution(const Call& call, Form form) {
       options.windows[axis].pad_after = options.windows[axis].pad_after - output_padding[axis];
     }
   }
-  guard_against_zero(weight.size(1), sizes);  // Without channels, PyTorch's result has none.
   const Value image = sizes.conform(x, splice(x.shape(), 1, 1, {weight.size(1) * groups}));
   const Value bias = call.has("bias")
                          ? ir::convert(sizes.conform(call.value("bias"), {weight.size(0)}), x.dtype())
                          : Value();
   const auto result_size = options.transposed ? ir::covered_size : ir::window_count;
   for (size_t axis = 0; axis < taps.size(); ++axis) {
-    const Expr& size = x.shape()[axis + 2];
-    guard_against_zero(size, sizes);  // PyTorch then raises, whatever the padding.
-    sizes.require_at_most(1, result_size(size, taps[axis], options.windows[axis]));
+    sizes.require_at_most(1, result_size(x.shape()[axis + 2], taps[axis], options.windows[axis]));
   }
 
   const Value result =

@@ -4,7 +4,6 @@
 #include "base/error.h"
 #include "import/aten/formulas.h"
 #include "import/aten/indexing.h"
-#include "import/empty_sizes.h"
 #include "import/recorder.h"
 #include "ir/index_analysis.h"
 
@@ -96,7 +95,6 @@ Value bincount(const Call& call) {
   const Value bins = ir::cast(flattened(call.value("self")), DType::Int64);
   Value weights = integer(1, bins.shape());
   if (call.has("weights")) {
-    guard_against_zero(bins.size(0), call.sizes());  // PyTorch's result is then int64.
     weights = call.sizes().conform(call.value("weights"), bins.shape());
     weights = ir::cast(weights, weights.dtype() == DType::Float32 ? DType::Float32 : DType::Float64);
   }

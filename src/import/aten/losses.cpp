@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "import/aten/layers.h"
-#include "import/empty_sizes.h"
 
 namespace castiron::aten {
 namespace {
@@ -207,7 +206,6 @@ Value cross_entropy(const Call& call) {
 
 Value multi_margin(const Call& call) {
   const Scores scores(call);
-  guard_against_zero(element_count(scores.samples()), call.sizes());  // PyTorch then leaves its result unset.
   const Value& x = scores.values;
   const Value classes = scores.classes(call);
   const auto for_each_class = [&](const Value& y) {
@@ -227,7 +225,6 @@ Value multi_margin(const Call& call) {
 /// Each row of "target" lists classes, up to its first negative entry. Also returns which classes those are.
 std::vector<Value> multilabel_margin(const Call& call) {
   const Scores scores(call);
-  guard_against_zero(element_count(scores.samples()), call.sizes());  // PyTorch then leaves its result unset.
   const Shape rows{element_count(scores.samples()), scores.values.size(-1)};
   const Value x = ir::reshape(scores.values, rows);
   const Value target =

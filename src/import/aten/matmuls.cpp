@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "import/aten/formulas.h"
-#include "import/empty_sizes.h"
 
 namespace castiron::aten {
 namespace {
@@ -67,12 +66,6 @@ Value add_product(const Call& call, const Value& addend, const Value& a, const V
     return project(a, ir::transpose(b, 0, 1), addend, dtype, call.sizes());
   }
   return ir::convert(add_scaled(call, addend, matmul(a, b, compute_type(dtype), call.sizes())), dtype);
-}
-
-Value add_matrix_vector_product(const Call& call) {
-  const Value matrix = call.value("mat");
-  guard_against_zero(element_count(matrix.shape()), call.sizes());  // PyTorch then keeps the shape of `self`.
-  return add_product(call, call.value("self"), matrix, call.value("vec"));
 }
 
 Lowering add_product_of(std::string_view left, std::string_view right) {
@@ -221,7 +214,7 @@ void define_matmuls(Operators& ops) {
   ops.define({"dot"}, matmul_with("tensor"));
   ops.define({"vdot"}, matmul_with("other"));
   ops.define({"addmm", "addmm.dtype"}, add_product_of("mat1", "mat2"));
-  ops.define({"addmv"}, add_matrix_vector_product);
+  ops.define({"addmv"}, add_product_of("mat", "vec"));
   ops.define({"baddbmm", "baddbmm.dtype"}, add_product_of("batch1", "batch2"));
   ops.define({"addbmm"}, add_summed_products);
   ops.define({"outer", "ger"}, outer);

@@ -1,7 +1,6 @@
 // The normalization layers.
 #include "base/error.h"
 #include "import/aten/layers.h"
-#include "import/empty_sizes.h"
 
 namespace castiron::aten {
 namespace {
@@ -130,10 +129,6 @@ Results channel_norm(const Call& call, Statistics statistics, bool is_functional
     normalized = with_running_statistics(call, input, epsilon);
     running = {call.value("running_mean"), call.value("running_var")};
   } else {
-    if (call.has("running_mean")) {
-      guard_against_zero(element_count(input.shape()),
-                         call.sizes());  // PyTorch then leaves them as they are.
-    }
     std::vector<int> axes = axis_range(2, input.rank());
     if (statistics == Statistics::OfBatch) {
       axes.push_back(0);

@@ -10,8 +10,6 @@
 
 #include "base/error.h"
 #include "import/aten/formulas.h"
-#include "import/aten/layers.h"
-#include "import/empty_sizes.h"
 #include "import/recorder.h"
 
 namespace castiron::aten {
@@ -241,9 +239,6 @@ Lowering dropout(Value (*apply)(const Value&, const Value&, double), bool whole_
 
 std::vector<Value> native_dropout(const Call& call) {
   const Value x = call.value("input");
-  if (reads_result(call, 1)) {
-    guard_against_zero(element_count(x.shape()), call.sizes());  // PyTorch's mask then has the dtype of `x`.
-  }
   const double p = call.flag("train", true) ? call.real("p") : 0;
   if (p == 0) {
     return {x, ir::constant(1.0, DType::Bool, x.shape())};
