@@ -105,6 +105,7 @@ inline bool locate_tap(const Convolution& convolution, const Index* phase, Index
 }
 
 template <class Sum, class Element>
+// NOLINTNEXTLINE(clang-diagnostic-unknown-attributes): GCC builds this.
 [[gnu::noipa]] void sum_tile_as(const Convolution& convolution, Index item, const Element* x,
                                 const Element* weights, Tile<Element>& tile) {
   // Sums are taken in pieces of this length, which rounds less, and keeps their weights in the L1 cache.

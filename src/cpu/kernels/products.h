@@ -27,6 +27,7 @@ struct VectorOf {
 /// and `pixels` rounded up to whole strips. The rows of `totals` and `weights` have kTileFilters elements. No
 /// other kernel computes these sums again, so here a multiplication may be contracted with its addition.
 template <class Sum, class Element>
+// NOLINTNEXTLINE(clang-diagnostic-unknown-attributes): GCC builds this.
 [[gnu::noipa, gnu::optimize("fp-contract=fast")]] void add_products(const Element* x, const Index* windows,
                                                                     Index pixels, const Element* weights,
                                                                     Index length, Sum* totals) {
