@@ -56,13 +56,9 @@ class ReadyPlan {
            Stream stream);
 
  private:
-  void run_checked(Addresses addresses, Stream stream);
-
   const EngineState* engine_;
   BufferLayout scratch_layout_;
   std::unique_ptr<BoundPlan> bound_;
-  /// The labels of the steps that report a bad index through kFaultFlag, if the runtime is to look for that.
-  std::string checking_steps_;
 };
 
 }  // namespace castiron

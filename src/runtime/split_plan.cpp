@@ -19,7 +19,7 @@ bool SplitPlan::is_stale() const {
 void SplitPlan::add_part(const LoadedCode& code, std::span<const Step> steps,
                          std::span<const int64_t> sizes) {
   plans_.push_back({.steps = {steps.begin(), steps.end()}});
-  parts_.push_back(code.bind(plans_.back(), sizes));
+  add_part(code.bind(plans_.back(), sizes));
 }
 
 }  // namespace castiron

@@ -40,6 +40,7 @@ class SplitPlan : public BoundPlan {
 
  protected:
   void add_part(const LoadedCode& code, std::span<const Step> steps, std::span<const int64_t> sizes);
+  void add_part(std::unique_ptr<BoundPlan> part) { parts_.push_back(std::move(part)); }
   BoundPlan& part(size_t index) { return *parts_[index]; }
 
  private:
