@@ -1,5 +1,7 @@
 #include "runtime/device.h"
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 
@@ -85,6 +87,15 @@ Allocator pinned_allocator(DLDevice device) {
     return allocate_on_host;
   }
   return [&gpu = gpu_of(device)](size_t bytes, Stream /*stream*/) { return gpu.allocate_pinned(bytes); };
+}
+
+void prefer_huge_pages(std::span<std::byte> memory) {
+  constexpr size_t kHugePageBytes = size_t{2} << 20;
+  void* first = memory.data();
+  size_t bytes = memory.size();
+  if (std::align(kHugePageBytes, kHugePageBytes, first, bytes) != nullptr) {
+    madvise(first, bytes - (bytes % kHugePageBytes), MADV_HUGEPAGE);  // A kernel may decline.
+  }
 }
 
 std::unique_ptr<CopyQueue> make_copy_queue(DLDevice device) {

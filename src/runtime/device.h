@@ -20,6 +20,10 @@ Allocator default_allocator(DLDevice device);
 /// Host memory that `device` can read and write.
 Allocator pinned_allocator(DLDevice device);
 
+/// Asks for host memory that has not been touched yet to come in huge pages. Filling it then takes a fraction
+/// of the time, most of which is spent on page faults.
+void prefer_huge_pages(std::span<std::byte> memory);
+
 /// The host's own queue makes each copy at once.
 std::unique_ptr<CopyQueue> make_copy_queue(DLDevice device);
 

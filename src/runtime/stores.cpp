@@ -106,6 +106,9 @@ void allocate_buffers(Store& store, const EngineState& engine, Space space, cons
   const BufferLayout layout = lay_out(bytes);
   const std::shared_ptr<std::byte> memory =
       allocate(on_host ? pinned_allocator(engine.device) : engine.allocator, layout.bytes, kLoadStream);
+  if (same_device(engine.device, kHost)) {
+    prefer_huge_pages({memory.get(), layout.bytes});
+  }
   if (on_host) {
     std::memset(memory.get(), 0, layout.bytes);
   } else {
