@@ -30,7 +30,11 @@ AtomicFile::AtomicFile(std::filesystem::path path)
   if (std::filesystem::exists(status) && !std::filesystem::is_regular_file(status)) {
     fail("cannot write '{}': it exists and is not a regular file.", path_.string());
   }
-  descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  // Replacing a private file must not publish it.
+  constexpr mode_t kReadAndWrite = 0666;
+  const mode_t mode =
+      std::filesystem::exists(status) ? static_cast<mode_t>(status.permissions()) : kReadAndWrite;
+  descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode & kReadAndWrite);
   if (descriptor_ < 0) {
     fail_with_errno();
   }

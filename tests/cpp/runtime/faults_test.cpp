@@ -50,6 +50,13 @@ TEST_F(Faults, AFullDiskLeavesTheOldFile) {
   EXPECT_EQ(count_files(path().parent_path()), 1);
 }
 
+TEST_F(Faults, APrivateFileStaysPrivate) {
+  constexpr auto kPrivate = std::filesystem::perms::owner_read | std::filesystem::perms::owner_write;
+  std::filesystem::permissions(path(), kPrivate);
+  Engine::load(path()).save(path());
+  EXPECT_EQ(std::filesystem::status(path()).permissions(), kPrivate);
+}
+
 TEST_F(Faults, AKillLeavesTheOldFile) {
   const std::string original = contents();
   const auto dying_halfway = [](const std::string& name) {
