@@ -142,7 +142,9 @@ int64_t static_extent(const exported::SymInt& value, const std::string& weight) 
   return *value.example;
 }
 
-HostTensor tensor_in(std::string bytes, const exported::TensorRecord& record, const std::string& name) {
+using Storage = std::shared_ptr<const std::string>;
+
+HostTensor tensor_in(const Storage& storage, const exported::TensorRecord& record, const std::string& name) {
   HostTensor tensor;
   tensor.dtype = record.dtype;
   const int64_t offset = static_extent(record.storage_offset, name);
@@ -155,11 +157,10 @@ HostTensor tensor_in(std::string bytes, const exported::TensorRecord& record, co
   check_tensor_limits(tensor.shape, size_of(record.dtype));
   const bool empty = std::ranges::count(tensor.shape, 0) > 0;
   const int64_t needed = empty ? 0 : ((last_element + 1) * size_of(record.dtype)).offset();
-  if (needed > std::ssize(bytes)) {
-    fail("the weight '{}' needs {} bytes, but {} are stored{}", name, needed, bytes.size(),
-         bytes.empty() ? ". A program exported with fake or meta tensors has no weights" : "");
+  if (needed > std::ssize(*storage)) {
+    fail("the weight '{}' needs {} bytes, but {} are stored{}", name, needed, storage->size(),
+         storage->empty() ? ". A program exported with fake or meta tensors has no weights" : "");
   }
-  const auto storage = std::make_shared<const std::string>(std::move(bytes));
   const char* first = storage->data() + (empty ? 0 : offset * size_of(record.dtype));
   tensor.data = std::shared_ptr<const std::byte>(storage, reinterpret_cast<const std::byte*>(first));
   return tensor;
@@ -185,15 +186,32 @@ struct Archive::Contents {
       const std::string list = fmt::format("data/{0}/{1}_{0}_config.json", kind, program_name);
       for (auto& [name, payload] : exported::read_payloads(zip.read(list))) {
         payload.file = fmt::format("data/{}/{}", kind, payload.file);
+        ++user_counts[payload.file];
         payloads.emplace(name, std::move(payload));
       }
     }
+  }
+
+  /// A storage that several weights are views of is kept, or reading them all would take quadratic time.
+  Storage storage(const std::string& file) const {
+    const std::scoped_lock lock(mutex);
+    if (const auto kept = shared_storages.find(file); kept != shared_storages.end()) {
+      return kept->second;
+    }
+    Storage bytes = std::make_shared<const std::string>(zip.read(file, kMostTensorBytes));
+    if (user_counts.at(file) > 1) {
+      shared_storages.emplace(file, bytes);
+    }
+    return bytes;
   }
 
   std::filesystem::path path;
   ZipFolder zip;
   std::string program_name;
   std::map<std::string, exported::Payload> payloads;
+  std::map<std::string, int> user_counts;  ///< By file.
+  mutable std::map<std::string, Storage> shared_storages;
+  mutable std::mutex mutex;
 };
 
 Archive::Archive(const std::filesystem::path& path)
@@ -231,7 +249,7 @@ HostTensor Archive::weight(const std::string& name) const {
           "Replace tensor subclasses by plain tensors before exporting.",
           name);
     }
-    return tensor_in(contents_->zip.read(payload.file, kMostTensorBytes), *payload.record, name);
+    return tensor_in(contents_->storage(payload.file), *payload.record, name);
   });
 }
 
