@@ -206,7 +206,7 @@ def test_what_would_be_wrong_or_is_forbidden_is_refused(cpu_target: Target) -> N
 
 def test_an_unknown_op_is_decomposed_if_it_can_be(target: Target) -> None:
     def forward(x: Tensor) -> Any:
-        return aten.sigmoid_backward(x, x + 1), aten.log_sigmoid_backward(x, x * 2, x)
+        return aten.sigmoid_backward(x, x + 1), aten.log_sigmoid_backward(x, x * 2, (-2 * x.abs()).exp())
 
     options = {"dynamic_shapes": ({0: Dim("rows")},), "strict": True}
     with pytest.raises(castiron.Error, match="sigmoid_backward"):

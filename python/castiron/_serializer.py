@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 from torch._export.serde import schema, serialize
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import SymBoolArgument
+
+# PyTorch 2.16's schema has these, but 2.11's does not.
+_LATER_DTYPE_CODES = {torch.float8_e8m0fnu: 33, torch.uint32: 34, torch.uint64: 35}
 
 
 def make_serializer(program: ExportedProgram) -> Any:
@@ -39,27 +42,17 @@ def make_serializer(program: ExportedProgram) -> Any:
         return base.serialize_argument_spec(serializer, spec)
 
     def serialize_tensor_output(name: str, example: Tensor) -> Any:
-        """Takes the unused result, such as flash attention's uint64 random state, whose dtype has no code."""
-        if example.dtype not in serialize._TORCH_TO_SERIALIZE_DTYPE:
-            if _is_used(name, example.dtype, program.graph_module):
-                raise serialize.SerializeError(
-                    f"'{name}' is {example.dtype}, which Castiron does not support."
-                )
-            example = example.new_empty(example.shape, dtype=torch.int64)
-        return base.serialize_tensor_output(serializer, name, example)
+        """Takes a result such as flash attention's uint64 random state, for the importer to judge."""
+        if example.dtype not in _LATER_DTYPE_CODES:
+            return base.serialize_tensor_output(serializer, name, example)
+        result = base.serialize_tensor_output(
+            serializer, name, example.new_empty(example.shape, dtype=torch.uint8)
+        )
+        serializer.graph_state.tensor_values[name].dtype = _LATER_DTYPE_CODES[example.dtype]
+        return result
 
     serializer.serialize_tensor_output = serialize_tensor_output
     serializer.serialize_input = serialize_input
     serializer.serialize_sym_op_inputs = serialize_sym_op_inputs
     serializer.serialize_argument_spec = serialize_argument_spec
     return serializer
-
-
-def _is_used(name: str, dtype: torch.dtype, module: fx.GraphModule) -> bool:
-    """Subgraphs may repeat a name, so the dtype must match too."""
-    graphs = [each.graph for each in module.modules() if isinstance(each, fx.GraphModule)]
-    return any(
-        node.name == name and bool(node.users) and getattr(node.meta.get("val"), "dtype", None) == dtype
-        for graph in graphs
-        for node in graph.nodes
-    )

@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/limits.h"
@@ -56,7 +57,7 @@ double read_float(const Json& json) {
   return json == "NaN" ? std::numeric_limits<double>::quiet_NaN() : json.get<double>();
 }
 
-DType read_dtype(const Json& json) {
+std::string_view read_dtype_name(const Json& json) {
   static const std::map<int64_t, std::string_view> names{{1, "uint8"},
                                                          {2, "int8"},
                                                          {3, "int16"},
@@ -83,11 +84,17 @@ DType read_dtype(const Json& json) {
   if (name == names.end()) {
     fail("the exported program uses the unknown dtype number {}", code);
   }
-  const std::optional<DType> dtype = dtype_named(name->second);
-  if (!dtype) {
-    fail("the exported program uses the dtype {}, which Castiron does not support", name->second);
+  return name->second;
+}
+
+/// `stand_in`, if there is one, is for a dtype that Castiron lacks.
+DType read_dtype(const Json& json, std::optional<DType> stand_in = std::nullopt) {
+  const std::string_view name = read_dtype_name(json);
+  const std::optional<DType> dtype = dtype_named(name);
+  if (!dtype && !stand_in) {
+    fail("the exported program uses the dtype {}, which Castiron does not support", name);
   }
-  return *dtype;
+  return dtype ? *dtype : *stand_in;
 }
 
 MemoryFormat read_memory_format(const Json& json) {
@@ -119,13 +126,14 @@ SymInt read_sym_int(const Json& json) {
   return result;
 }
 
-TensorRecord read_tensor_record(const Json& json) {
+/// An unused result may have any dtype, as flash attention's uint64 random state does.
+TensorRecord read_tensor_record(const Json& json, bool is_used = true) {
   constexpr int64_t kStridedLayout = 7;
   if (read_integer(json.at("layout")) != kStridedLayout) {
     fail("the exported program has a sparse or otherwise unstrided tensor, which Castiron does not support");
   }
   TensorRecord record;
-  record.dtype = read_dtype(json.at("dtype"));
+  record.dtype = read_dtype(json.at("dtype"), is_used ? std::nullopt : std::optional(DType::Int64));
   for (const Json& size : list_of(json.at("sizes"))) {
     record.sizes.push_back(read_sym_int(size));
   }
@@ -265,6 +273,28 @@ Node read_node(const Json& json, int depth) {
   return node;
 }
 
+void collect_names(const Argument& argument, std::unordered_set<std::string>& names) {
+  if (const auto* reference = argument.as<Reference>()) {
+    names.insert(reference->name);
+  } else if (const auto* list = argument.as<Argument::List>()) {
+    for (const Argument& element : *list) {
+      collect_names(element, names);
+    }
+  }
+}
+
+std::unordered_set<std::string> names_used_in(const Graph& graph) {
+  std::unordered_set<std::string> names;
+  collect_names({graph.inputs}, names);
+  collect_names({graph.outputs}, names);
+  for (const Node& node : graph.nodes) {
+    for (const NamedArgument& input : node.inputs) {
+      collect_names(input.argument, names);
+    }
+  }
+  return names;
+}
+
 Graph read_graph(const Json& json, int depth) {
   if (depth > kDeepestSubgraph) {
     fail("the exported program nests subgraphs more than {} deep", kDeepestSubgraph);
@@ -275,8 +305,9 @@ Graph read_graph(const Json& json, int depth) {
   for (const Json& node : list_of(json.at("nodes"))) {
     graph.nodes.push_back(read_node(node, depth));
   }
+  const std::unordered_set<std::string> used = names_used_in(graph);
   for (const auto& [name, record] : entries_of(json.at("tensor_values"))) {
-    graph.tensors.emplace(name, read_tensor_record(record));
+    graph.tensors.emplace(name, read_tensor_record(record, used.contains(name)));
   }
   for (const char* table : {"sym_int_values", "sym_bool_values"}) {
     for (const auto& [name, value] : entries_of(json.at(table))) {
