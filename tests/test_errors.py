@@ -8,6 +8,8 @@ from typing import Any
 import pytest
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import castiron
 from models import ENCODER_SHAPES, VOCABULARY, Accumulator, encoder, encoder_inputs, mystery
@@ -160,3 +162,19 @@ def test_backward(target: Target) -> None:
     loss = compiled(x).sum() + x.sum()
     with refused("no backward"):
         loss.backward()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_tracing_and_forward_derivatives(device: str) -> None:
+    x = torch.ones(2, 8, device=device)
+    compiled = castiron.compile(nn.ReLU(), (x,))
+    tracers = [lambda: make_fx(compiled)(x), lambda: torch.export.export(nn.Sequential(compiled), (x,))]
+    if hasattr(torch.jit, "trace"):  # PyTorch 2.16 has dropped it
+        tracers.append(lambda: torch.jit.trace(compiled, x))
+    for trace in tracers:
+        with refused("cannot be traced"):
+            trace()
+    with forward_ad.dual_level():
+        assert_same_bits(compiled(x), x)
+        with refused("no forward-mode derivative"):
+            compiled(forward_ad.make_dual(x, x))

@@ -146,6 +146,25 @@ def test_threads_share_a_module(target: Target) -> None:
         assert_same_bits(list(pool.map(lambda call: compiled(*call), calls)), expected)
 
 
+def test_a_call_releases_the_gil(cpu_target: Target) -> None:
+    """Only then can another thread see an input that is half written."""
+    x = torch.zeros(1 << 22)
+    compiled = runnable(cpu_target, lambda x: x.add_(1)[0].clone(), x)
+    values = x.numpy().data
+
+    def call_until_seen() -> None:
+        while not is_seen and values[0] < 5000:
+            compiled(x)
+
+    is_seen = False
+    with ThreadPoolExecutor(1) as pool:
+        calls = pool.submit(call_until_seen)
+        while not (is_seen or calls.done()):
+            is_seen = values[0] > values[-1]
+    calls.result()
+    assert is_seen
+
+
 def test_weights_are_copied_and_can_be_read_back(target: Target) -> None:
     model = encoder().to(target.device)
     original = {name: weight.clone() for name, weight in model.state_dict().items()}

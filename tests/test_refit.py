@@ -227,3 +227,30 @@ def test_a_streamed_model_stays_within_its_budget_and_can_be_captured(gpu_target
     graph.replay()
     assert not torch.equal(captured, expected)
     assert_same_bits(captured, streamed(x))
+
+
+def test_a_model_larger_than_the_gpus_memory(hopper: Target) -> None:
+    if not hopper.can_run:
+        pytest.skip(NO_GPU)
+    model = nn.Sequential(*(nn.Linear(2048, 2048) for _ in range(64))).half()
+    x = torch.randn(8, 2048, dtype=torch.float16)
+    program, x = torch.export.export(model, (x,)), x.cuda()
+    expected = castiron.compile(program, target="cuda")(x)
+    room = sum(each.nbytes for each in model.parameters()) * 3 // 4
+
+    gc.collect()
+    torch.cuda.empty_cache()
+    total = torch.cuda.mem_get_info()[1]
+    torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + room) / total)
+    try:
+        with pytest.raises(castiron.Error, match="cannot allocate"):
+            castiron.compile(program, target="cuda")
+        streamed = castiron.compile(program, target="cuda", weight_budget=room * 3 // 4)
+        assert_same_bits(streamed(x), expected)
+        streamed.set_weight_budget(room * 2 // 3)  # The two layouts do not fit side by side.
+        with pytest.raises(castiron.Error, match="cannot allocate"):
+            streamed.set_weight_budget(None)
+        assert streamed.weight_budget == room * 2 // 3
+        assert_same_bits(streamed(x), expected)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)

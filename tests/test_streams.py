@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -54,6 +55,21 @@ def test_streams_do_not_share_scratch_memory(compiled: castiron.Module) -> None:
     torch.cuda.synchronize()
 
     assert_same_bits(results, expected)
+
+
+def test_each_thread_has_its_own_stream(compiled: castiron.Module) -> None:
+    calls = [encoder_inputs(2, 10 + i % 3, device="cuda") for i in range(32)]
+    expected = [compiled(*call) for call in calls]
+    torch.cuda.synchronize()
+
+    def serve(_: int) -> list[object]:
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            results = [compiled(*call) for call in calls]
+        stream.synchronize()
+        return results
+
+    with ThreadPoolExecutor(4) as pool:
+        assert_same_bits(list(pool.map(serve, range(4))), [expected] * 4)
 
 
 @pytest.mark.parametrize("warm", [True, False], ids=["warm", "first-call"])

@@ -15,7 +15,7 @@ from castiron import _host, _native
 from castiron._absent_runner import AbsentRunner
 from castiron._autocast import Autocast, resolve_autocast
 from castiron._call_structure import add_signature
-from castiron._module import Module, Path
+from castiron._module import Module, Path, check_weight_budget
 from castiron._native import Error
 from castiron._report import Report
 from castiron._target import gpu, resolve_target
@@ -175,8 +175,7 @@ def _cache_options(cache: bool | Path | _native.CacheOptions) -> _native.CacheOp
 
 
 def _start_options(weight_budget: int | None, check_indices: bool) -> _native.StartOptions:
-    if weight_budget is not None and not (isinstance(weight_budget, int) and weight_budget >= 0):
-        raise Error(f"weight_budget is {weight_budget!r}, but must be a whole number of bytes or None.")
+    check_weight_budget(weight_budget)
     options = _native.StartOptions()
     options.weight_budget, options.check_indices = weight_budget, check_indices
     return options

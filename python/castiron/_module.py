@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,22 +13,9 @@ from castiron._absent_runner import AbsentRunner
 from castiron._call_structure import CallStructure
 from castiron._native import Error, Program, Runner, read_weight_files
 from castiron._report import Report
-
-__all__ = ["AbsentRunner", "Module"]
+from castiron._transforms import RefuseBackward, any_requires_grad, refuse_transforms
 
 Path = str | PathLike[str]
-
-
-class RefuseBackward(torch.autograd.Function):
-    """Without this, gradients would silently stop at a compiled module."""
-
-    @staticmethod
-    def forward(ctx: Any, runner: Runner | AbsentRunner, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(runner.run(inputs))
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> NoReturn:
-        raise Error("a compiled module has no backward. Train the original model, or detach the inputs.")
 
 
 class Module(nn.Module):
@@ -50,7 +37,8 @@ class Module(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         inputs = self._structure.inputs_of(args, kwargs)
-        if torch.is_grad_enabled() and _any_requires_grad(inputs):
+        refuse_transforms(inputs)
+        if torch.is_grad_enabled() and any_requires_grad(inputs):
             outputs = self._run_without_backward(inputs)
         else:
             outputs = self._runner.run(inputs)
@@ -100,9 +88,15 @@ class Module(nn.Module):
 
     def set_weight_budget(self, budget: int | None) -> None:
         """Lays the weights out again. CUDA graphs that captured this module must be captured again."""
-        if budget is not None and budget < 0:
-            raise Error(f"the weight budget is {budget}, but must be a number of bytes or None.")
-        self._runner = self._runner.with_weight_budget(budget)
+        check_weight_budget(budget)
+        if budget == self.weight_budget:
+            return
+        try:
+            self._runner = self._runner.with_weight_budget(budget)
+        except Error:
+            if budget is not None and budget < self.smallest_weight_budget():
+                raise
+            self._change_budget_in_little_memory(budget)
 
     def smallest_weight_budget(self) -> int:
         return self._program.smallest_weight_budget()
@@ -142,6 +136,17 @@ class Module(nn.Module):
     def extra_repr(self) -> str:
         return f"target={self._report.architecture}, kernels={len(self._report.kernels)}"
 
+    def _change_budget_in_little_memory(self, budget: int | None) -> None:
+        """The old and the new layout may not fit side by side, but each may beside the smallest."""
+        previous = self.weight_budget
+        self.release_scratch()
+        self._runner = self._runner.with_weight_budget(self.smallest_weight_budget())
+        try:
+            self._runner = self._runner.with_weight_budget(budget)
+        except Error:
+            self._runner = self._runner.with_weight_budget(previous)
+            raise
+
     def _run_without_backward(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         for index in self._written_inputs:
             if getattr(inputs[index], "requires_grad", False):
@@ -180,8 +185,6 @@ def _plain(value: Tensor) -> Tensor:
     return value.detach().resolve_conj().resolve_neg() if isinstance(value, Tensor) else value
 
 
-def _any_requires_grad(inputs: Sequence[Tensor]) -> bool:
-    for tensor in inputs:  # noqa: SIM110  # any() over a generator takes twice as long, on every call
-        if getattr(tensor, "requires_grad", False):
-            return True
-    return False
+def check_weight_budget(budget: object) -> None:
+    if budget is not None and not (isinstance(budget, int) and budget >= 0):
+        raise Error(f"the weight budget is {budget!r}, but must be a whole number of bytes or None.")
