@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import resource
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -163,14 +164,22 @@ def test_dynamic_shapes_save_and_load(device: str, tmp_path: Path) -> None:
         trt_model(torch.randn(10, 16).to(device), torch.randn(10, 4).to(device))
 
 
+def test_a_bare_engine(device: str, tmp_path: Path) -> None:
+    model, x = mlp(device), torch.randn(4, 16).to(device)
+    (tmp_path / "model.engine").write_bytes(torch_tensorrt.convert_method_to_trt_engine(model, inputs=[x]))
+    assert_close(castiron.load(tmp_path / "model.engine")(x), model(x))
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_torchscript_in_and_out_and_a_bare_engine(device: str, tmp_path: Path) -> None:
+def test_torchscript_in_and_out(device: str, tmp_path: Path) -> None:
     model, x = mlp(device), torch.randn(4, 16).to(device)
     trt_model = torch_tensorrt.compile(torch.jit.trace(model, x), ir="ts", inputs=[x])
     torch_tensorrt.save(trt_model, tmp_path / "trt.ts", output_format="torchscript", inputs=[x])
-    (tmp_path / "model.engine").write_bytes(torch_tensorrt.convert_method_to_trt_engine(model, inputs=[x]))
     loaded = [torch.jit.load(tmp_path / "trt.ts"), torch_tensorrt.load(tmp_path / "trt.ts")]
-    for module in (trt_model, *loaded, castiron.load(tmp_path / "model.engine")):
+    torch.jit.save(torch.jit.trace(trt_model, x), tmp_path / "traced.ts")
+    loaded.append(torch.jit.load(tmp_path / "traced.ts"))
+    for module in (trt_model, *loaded):
         for scale in (1, 2, 3):  # TorchScript optimises after its first calls
             assert_close(module(x * scale), model(x * scale))
 
@@ -190,7 +199,7 @@ def test_refit(device: str, tmp_path: Path) -> None:
         stripped.module()(*inputs)
     assert_same_bits(refit_module_weights(stripped, new_program)(*inputs), refitted(*inputs))
 
-    assert refit_module_weights(trt_model, new_program, in_place=True) is trt_model
+    assert refit_module_weights(trt_model, new_program, None, None, False, True) is trt_model
     assert_same_bits(trt_model(*inputs), refitted(*inputs))
     with pytest.raises(castiron.Error, match=r"has no '0\.weight'"):
         refit_module_weights(trt_model, torch.export.export(nn.ReLU(), inputs))
@@ -228,6 +237,26 @@ def test_mutable_module(device: str, tmp_path: Path) -> None:
     engine = loaded._run_on_acc_0
     assert_same_bits(loaded(x), mutable(x))
     assert loaded._run_on_acc_0 is engine
+
+
+def test_a_full_disk_leaves_the_old_file(device: str, tmp_path: Path) -> None:
+    x, path = torch.randn(4, 16).to(device), tmp_path / "saved"
+    mutable = torch_tensorrt.MutableTorchTensorRTModule(mlp(device))
+    mutable(x)
+    for save, module in [
+        (torch_tensorrt.save, torch_tensorrt.compile(mlp(device), inputs=[x])),
+        (torch_tensorrt.MutableTorchTensorRTModule.save, mutable),
+    ]:
+        save(module, path)
+        before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) - 1000, limits[1]))
+        try:
+            with pytest.raises(castiron.Error, match="cannot write"):
+                save(module, path)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert path.read_bytes() == before
+        assert list(tmp_path.iterdir()) == [path]
 
 
 def test_mutable_module_with_state_and_other_inputs(device: str) -> None:

@@ -6,6 +6,7 @@ import copy
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
 from torch.utils.hooks import RemovableHandle
@@ -14,6 +15,7 @@ from castiron._host import overloads_in
 from castiron._module import Module
 from castiron._native import Error
 from castiron._report import HostCall
+from castiron.torch_tensorrt._engine_op import engine_tensor
 from castiron.torch_tensorrt._extensions import plugins
 
 ENGINE = "_run_on_acc_0"
@@ -71,7 +73,11 @@ def release_scratch_after_calls(engine: Module, enabled: bool) -> bool:
 
 
 def _call(engine: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return engine(*args, **kwargs)
+    if not torch._C._is_tracing():
+        return engine(*args, **kwargs)
+    # Older scripts save with torch.jit.trace, which records only ops.
+    inputs = list(engine._structure.inputs_of(args, kwargs))
+    return engine._structure.result_of(torch.ops.castiron_engine.run(engine_tensor(engine), inputs))
 
 
 class _Interface:

@@ -17,9 +17,10 @@ import castiron
 from castiron import _export
 from castiron._native import Error
 from castiron._watch import WeightWatch, accepts, tensors_of
+from castiron.torch_tensorrt._engine_op import engine_bytes, engine_from
 from castiron.torch_tensorrt._graph_module import ENGINE, engine_of
 from castiron.torch_tensorrt._programs import Call, compile_program
-from castiron.torch_tensorrt._saving import engine_bytes, engine_from
+from castiron.torch_tensorrt._saving import written_whole
 from castiron.torch_tensorrt._settings import Settings, read_settings
 from castiron.torch_tensorrt.runtime import weight_streaming
 
@@ -100,8 +101,6 @@ class MutableTorchTensorRTModule:
         self._adopt(
             engine_of(compile_program(program, state.last_call, state.settings)), _types_in(state.last_call)
         )
-        if state.weight_budget is not None:
-            self.set_weight_streaming_ctx(state.weight_budget)
 
     def refit_gm(self) -> None:
         """Gives the engine the model's weights. LoRA libraries write through `.data`, so all are copied."""
@@ -126,7 +125,9 @@ class MutableTorchTensorRTModule:
         """Pickles the model and the settings, beside the engine."""
         state, compiled = module._state, module._compiled()
         saved = _State(state.model, state.settings, state.weight_budget, state.ranges)
-        torch.save((saved, engine_bytes(compiled.engine), compiled.input_types, compiled.structure), path)
+        engine = engine_bytes(compiled.engine)
+        with written_whole(path) as draft:
+            torch.save((saved, engine, compiled.input_types, compiled.structure), draft)
 
     @staticmethod
     def load(path: str | PathLike[str]) -> MutableTorchTensorRTModule:
@@ -189,6 +190,8 @@ class MutableTorchTensorRTModule:
             engine, input_types, _structure_of(state.model), tensors, WeightWatch(tensors)
         )
         state.touched = False
+        if state.weight_budget is not None:
+            self.set_weight_streaming_ctx(state.weight_budget)
 
     def _copy_buffers_back(self, compiled: _Compiled) -> None:
         changed = compiled.watch.changed(compiled.tensors)

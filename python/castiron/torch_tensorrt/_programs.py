@@ -14,10 +14,10 @@ from torch.utils import _pytree as pytree
 import castiron
 from castiron import _export
 from castiron._native import Error
+from castiron.torch_tensorrt._engine_op import engine_bytes
 from castiron.torch_tensorrt._extensions import decompositions
 from castiron.torch_tensorrt._graph_module import engine_of, fallbacks_of, release_scratch_after_calls, wrap
 from castiron.torch_tensorrt._input import examples_of
-from castiron.torch_tensorrt._saving import engine_bytes
 from castiron.torch_tensorrt._settings import Settings, read_settings
 from castiron.torch_tensorrt.logging import log_report
 from castiron.torch_tensorrt.runtime import automatic_weight_budget
@@ -135,7 +135,10 @@ def _first_device(values: Iterable[Any]) -> torch.device | None:
 
 def _device_for(program: ExportedProgram, call: Call, settings: Settings) -> torch.device:
     if settings.device is not None:
-        return torch.device(str(settings.device))
+        try:
+            return torch.device(str(settings.device))
+        except RuntimeError as error:
+            raise Error(f"device={settings.device!r} must be a Device or a name such as 'cuda:0'.") from error
     leaves = pytree.tree_leaves(call)
     exported_on = _export.example_device(program)
     if exported_on.type != "cpu" or not leaves:

@@ -11,10 +11,10 @@ from torch.export import ExportedProgram
 import castiron
 from castiron._export import weights_of
 from castiron._native import Error
+from castiron.torch_tensorrt._engine_op import ENGINE_FILE, engine_in
 from castiron.torch_tensorrt._graph_module import engine_of, wrap
 from castiron.torch_tensorrt._input import examples_of
 from castiron.torch_tensorrt._programs import call_of
-from castiron.torch_tensorrt._saving import ENGINE_FILE, engine_in
 
 
 def refit_module_weights(
@@ -23,8 +23,9 @@ def refit_module_weights(
     arg_inputs: Any = None,
     kwarg_inputs: dict[str, Any] | None = None,
     verify_output: bool = False,
-    use_weight_map_cache: bool = True,
     in_place: bool = False,
+    *,
+    use_weight_map_cache: bool = True,
 ) -> fx.GraphModule:
     """`compiled_module` is what `compile` or `load` returned. Any engine can be refitted."""
     if not isinstance(new_weight_module, ExportedProgram):

@@ -1,10 +1,12 @@
-"""save and load. The files are PyTorch's own, and hold one op that runs an engine file kept as a tensor."""
+"""save and load. The files are PyTorch's own, and hold the one op of `_engine_op`."""
 
 from __future__ import annotations
 
-import ctypes
 import operator
+import os
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,22 +18,10 @@ from torch.export import ExportedProgram, ExportGraphSignature
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind, OutputSpec, TensorArgument
 from torch.utils import _pytree as pytree
 
-import castiron
 from castiron import _export
 from castiron._native import Error
+from castiron.torch_tensorrt._engine_op import ENGINE_FILE, engine_tensor
 from castiron.torch_tensorrt._graph_module import engine_of
-
-ENGINE_FILE = "castiron_engine_file"
-
-_library = torch.library.Library("castiron_engine", "DEF")
-_library.define("run(Tensor engine_file, Tensor(a!)[] inputs) -> Tensor[]")
-
-
-def _run(engine_file: Tensor, inputs: list[Tensor]) -> list[Tensor]:
-    return engine_in(engine_file)._runner.run(inputs)
-
-
-_library.impl("run", _run, "CompositeExplicitAutograd")
 
 
 def save(
@@ -49,17 +39,16 @@ def save(
             f"output_format='{output_format}' is not supported. Use 'exported_program' or 'torchscript'. "
             "To run without Python, save the engine alone: module._run_on_acc_0.save(path)."
         )
+    if output_format == "torchscript":
+        _require_torchscript()
     if not file_path:
         raise Error("save needs a file_path.")
     program = module if isinstance(module, ExportedProgram) else _as_program(module)
-    # The file appears whole or not at all. PyTorch warns of any other name than this for a program.
-    with TemporaryDirectory(dir=Path(file_path).parent) as folder:
-        draft = Path(folder, "model.pt2")
+    with written_whole(file_path) as draft:
         if output_format == "exported_program":
             torch.export.save(program, draft, extra_files=extra_files, pickle_protocol=pickle_protocol)
         else:
             torch.jit.save(_as_script(program), draft, _extra_files=extra_files)
-        draft.replace(file_path)
 
 
 def load(
@@ -67,6 +56,7 @@ def load(
     extra_files: dict[str, Any] | None = None,
     *,
     format: str | None = None,
+    **options: Any,
 ) -> Any:
     """An ExportedProgram or a TorchScript module. The file holds pickles and machine code: trust it."""
     if format is not None:
@@ -78,31 +68,30 @@ def load(
         raise Error(f"cannot load '{file_path}': {error}. For an engine file, use castiron.load.") from error
     if is_exported:
         with open(file_path, "rb") as file:  # Given a path, PyTorch warns unless it ends in .pt2.
-            return torch.export.load(file, extra_files=extra_files)
-    return torch.jit.load(file_path, _extra_files=extra_files)
+            return torch.export.load(file, extra_files=extra_files, **options)
+    _require_torchscript()
+    return torch.jit.load(file_path, _extra_files=extra_files, **options)
 
 
-def engine_bytes(engine: castiron.Module, weights: bool = True) -> bytes:
-    with TemporaryDirectory() as folder:
-        engine.save(path := Path(folder, "engine.iron"), weights=weights)
-        return path.read_bytes()
+@contextmanager
+def written_whole(path: str | PathLike[str]) -> Iterator[Path]:
+    """Gives a draft to write, which then takes the place of `path`. A failure leaves that as it was."""
+    try:
+        with TemporaryDirectory(prefix=".castiron-", dir=Path(path).parent) as folder:
+            draft = Path(folder, "model.pt2")  # PyTorch warns of any other suffix for a program.
+            yield draft
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
+            draft.replace(path)
+    except (OSError, RuntimeError) as error:  # PyTorch's writer reports a full disk as the second
+        raise Error(f"cannot write '{path}': {error}") from error
 
 
-def engine_from(data: bytes | memoryview) -> castiron.Module:
-    with TemporaryDirectory() as folder:
-        (path := Path(folder, "engine.iron")).write_bytes(data)
-        return castiron.load(path)
-
-
-def engine_in(engine_file: Tensor) -> castiron.Module:
-    """Loaded at first use, and then kept for as long as the tensor is."""
-    attributes = vars(engine_file)
-    if "engine" not in attributes:
-        on_host = engine_file.cpu()
-        data = (ctypes.c_char * on_host.numel()).from_address(on_host.data_ptr())
-        attributes["engine"] = engine_from(memoryview(data))
-    engine: castiron.Module = attributes["engine"]
-    return engine
+def _require_torchscript() -> None:
+    if not hasattr(torch.jit, "trace"):
+        raise Error(
+            f"PyTorch {torch.__version__} has no TorchScript. Save with output_format='exported_program'."
+        )
 
 
 def _as_script(program: ExportedProgram) -> Any:
@@ -119,10 +108,8 @@ def _as_program(module: nn.Module) -> ExportedProgram:
     engine = engine_of(module)
     if not isinstance(module, fx.GraphModule):
         raise Error(f"save takes what compile returned. A {type(module).__name__} has a save of its own.")
-    data = engine_bytes(engine, weights=not module.meta["strip_weights"])
-    return _program_that_runs(
-        torch.frombuffer(bytearray(data), dtype=torch.uint8), module.meta["interface"].program
-    )
+    engine_file = engine_tensor(engine, weights=not module.meta["strip_weights"])
+    return _program_that_runs(engine_file, module.meta["interface"].program)
 
 
 def _program_that_runs(engine_file: Tensor, interface: ExportedProgram) -> ExportedProgram:
