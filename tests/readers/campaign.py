@@ -41,15 +41,17 @@ def originals(suffix: str) -> list[bytes]:
     return [path.read_bytes() for path in sorted((TESTS / "fixtures").glob(f"*.{suffix}"))]
 
 
-def fuzz(suffix: str, seeds: Iterable[int], folder: Path) -> Counter[str]:
-    """Counts the files that were read and refused. After a Finding, the file is still in `folder`."""
-    subprocess.run(
-        ["cmake", "--build", BUILD, "--target", "sanitized_readers"], check=True, stdout=subprocess.DEVNULL
-    )
-    files, path = originals(suffix), folder / f"damaged.{suffix}"
+def build(target: str) -> Path:
+    """One of the programs of cmake/SanitizedReaders.cmake."""
+    subprocess.run(["cmake", "--build", BUILD, "--target", target], check=True, stdout=subprocess.DEVNULL)
+    return BUILD / "tests" / target
+
+
+def fuzz(program: Path, files: list[bytes], seeds: Iterable[int], path: Path) -> Counter[str]:
+    """Counts the damaged copies of `files` that are read and refused. A Finding's file stays at `path`."""
+    suffix = path.suffix.removeprefix(".")
     answers: Counter[str] = Counter()
-    pipe = subprocess.PIPE
-    with subprocess.Popen([BUILD / "tests/sanitized_readers"], stdin=pipe, stdout=pipe, text=True) as readers:
+    with subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as readers:
         for seed in seeds:
             random = Random(seed)
             path.write_bytes(damaged(random.choice(files), suffix, random))
