@@ -4,6 +4,7 @@ project(castiron VERSION 0.1.0 LANGUAGES CXX)
 option(CASTIRON_CPU "Build the CPU back end's runtime, which needs oneDNN" ON)
 option(CASTIRON_RUNTIME_ONLY "Build only what loads and runs engines: no compiler, command or Python" OFF)
 option(CASTIRON_CUDA "Build the GPU back end's runtime, which needs cuBLASLt" ON)
+option(CASTIRON_PYTHON "Build the Python module, which needs nanobind" ON)
 option(CASTIRON_TESTS "Build the C++ tests and examples" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -38,6 +39,7 @@ string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,--no-undefined")
 
 add_library(castiron_options INTERFACE)
 target_include_directories(castiron_options INTERFACE src include)
+target_include_directories(castiron_options SYSTEM INTERFACE ${DLPACK_INCLUDE_DIR})
 target_compile_options(castiron_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
                                                   -fno-semantic-interposition)
 target_link_libraries(castiron_options INTERFACE fmt::fmt nlohmann_json::nlohmann_json)
@@ -116,9 +118,14 @@ castiron_sources(castiron_cli src/cli)
 target_link_libraries(castiron_cli PRIVATE castiron_compiler CLI11::CLI11 nvidia::headers)
 set_target_properties(castiron_cli PROPERTIES OUTPUT_NAME castiron)
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS)
-castiron_sources(_native src/python)
-target_link_libraries(_native PRIVATE castiron_compiler)
+if(CASTIRON_PYTHON)
+  nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS)
+  castiron_sources(_native src/python)
+  target_link_libraries(_native PRIVATE castiron_compiler)
+endif()
+
+set_source_files_properties(src/cli/main.cpp src/python/bindings.cpp PROPERTIES COMPILE_DEFINITIONS
+                                                                              CASTIRON_VERSION="${PROJECT_VERSION}")
 
 if(SKBUILD)
   include(cmake/Wheel.cmake)

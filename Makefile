@@ -12,8 +12,8 @@ TEST_JOBS ?= 2
 PIP_BUILD := CXX=c++ CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS)
 PACKED_MODELS := $(if $(MINILM),build/minilm)
 
-.PHONY: build demo test conformance fuzz fuzz-readers models test-aarch64 wheel test-install test-floor lint format \
-        memcheck gpu-pack help
+.PHONY: build demo test conformance fuzz fuzz-readers models test-aarch64 wheel test-install test-floor test-newest \
+        lint format memcheck gpu-pack help
 
 build: .venv/.installed build/build.ninja  ## Build everything, and leave the package and its command in .venv
 	@cmake --build build --parallel $(JOBS)
@@ -39,7 +39,7 @@ fuzz: build  ## Compare 5,000 random programs with eager; FUZZ takes options
 fuzz-readers: build  ## Fuzz each file reader for ten minutes, under ASan and UBSan; FUZZ takes options
 	PYTHONPATH=tests $(BIN)/python -m readers $(FUZZ)
 
-test-aarch64: build  ## Cross-build the runtime for aarch64, and run its C++ tests under qemu
+test-aarch64: build  ## Cross-build for aarch64, and run the C++ tests and a model under qemu
 	scripts/test_aarch64.sh $(JOBS)
 
 wheel: .venv/.installed  ## Write a wheel, with the system's libraries bundled, to dist/
@@ -51,9 +51,12 @@ test-install: wheel  ## Install that wheel, and then the last commit by its git 
 	$(PIP_BUILD) PYTHONPATH=tests $(BIN)/python -m installation install $(CURDIR)/dist/castiron-*.whl
 	$(PIP_BUILD) PYTHONPATH=tests $(BIN)/python -m installation install git+file://$(CURDIR)
 
-test-floor: .venv/.installed  ## Build and test with every dependency at its lower bound; FLOOR takes options
-	@scripts/install_system_packages.sh $(BUILD_PACKAGES)
+test-floor: build  ## Build and test with every dependency at its lower bound; FLOOR takes options
+	@scripts/install_system_packages.sh g++-11
 	$(PIP_BUILD) PYTHONPATH=tests $(BIN)/python -m installation floor $(FLOOR)
+
+test-newest: build  ## The same with the newest release of each Python package; NEWEST takes options
+	$(PIP_BUILD) PYTHONPATH=tests $(BIN)/python -m installation newest $(NEWEST)
 
 memcheck: build  ## Run the GPU kernels' tests under compute-sanitizer, which has to be on the PATH
 	PATH=$(abspath $(BIN)):$$PATH tests/memcheck.sh
@@ -77,7 +80,7 @@ gpu-pack: build $(PACKED_MODELS)  ## Write dist/gpu for a GPU host; MINILM=1 add
 	@scripts/gpu_pack.sh $(PACKED_MODELS)
 
 help:  ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
 
 .venv/.installed: pyproject.toml
 	scripts/make_venv.sh

@@ -12,4 +12,5 @@ set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)
 set(ENV{PKG_CONFIG_SYSROOT_DIR} $ENV{AARCH64_ROOT})
 set(ENV{PKG_CONFIG_LIBDIR} $ENV{AARCH64_ROOT}/usr/lib/aarch64-linux-gnu/pkgconfig)
 
-set(CMAKE_EXE_LINKER_FLAGS_INIT "-Wl,-rpath-link,$ENV{AARCH64_ROOT}/usr/lib/aarch64-linux-gnu")
+set(CMAKE_EXE_LINKER_FLAGS_INIT
+    "-Wl,-rpath-link,$ENV{AARCH64_ROOT}/usr/lib/aarch64-linux-gnu:$ENV{AARCH64_ROOT}/lib/aarch64-linux-gnu")

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Cross-builds the runtime and its CPU back end for aarch64, and runs their tests and a compiled model under
-# qemu. The argument is the number of jobs.
+# Cross-builds the runtime, its CPU back end, the compiler and the command for aarch64. Then, under qemu, it
+# runs their C++ tests, and compiles and runs a model. The argument is the number of jobs.
 set -eu
 
 build=$PWD/build/aarch64
@@ -17,15 +17,16 @@ if [ ! -d "$AARCH64_ROOT" ]; then
   }
   apt_get update
   apt_get install --yes --download-only --no-install-recommends \
-    libdlpack-dev libdnnl-dev libfmt-dev libgtest-dev libxxhash-dev nlohmann-json3-dev
+    libcli11-dev libdlpack-dev libdnnl-dev libfmt-dev libgtest-dev libxxhash-dev libzip-dev nlohmann-json3-dev
   for package in "$build"/apt/archives/*.deb; do
     dpkg-deb --extract "$package" "$AARCH64_ROOT.partial"
   done
   mv "$AARCH64_ROOT.partial" "$AARCH64_ROOT"
 fi
 
+# Without optimisation the build takes half as long.
 cmake -S . -B "$build" -G Ninja --toolchain cmake/aarch64.cmake -DPython_EXECUTABLE="$PWD/.venv/bin/python" \
-  -DCASTIRON_RUNTIME_ONLY=ON -DCASTIRON_CUDA=OFF -DCASTIRON_TESTS=ON
+  -DCMAKE_BUILD_TYPE="${BUILD_TYPE:-None}" -DCASTIRON_PYTHON=OFF -DCASTIRON_CUDA=OFF -DCASTIRON_TESTS=ON
 cmake --build "$build" --parallel "$1"
 qemu-aarch64 -L "$AARCH64_ROOT" "$build/bin/castiron_tests" --gtest_brief=1
 .venv/bin/python -m pytest --quiet tests/on_aarch64.py

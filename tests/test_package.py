@@ -6,11 +6,14 @@ import ast
 import subprocess
 import sys
 from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 
+import castiron
 from castiron import _native
+from commands import succeed
 from support import GPU_PACK
 
 
@@ -38,6 +41,11 @@ def test_every_requirement_has_a_lower_bound() -> None:
     from installation.requirements import lower_bounds
 
     assert "torch==2.11.0" in lower_bounds()
+
+
+def test_the_version_is_the_same_everywhere() -> None:
+    assert castiron.__version__ == metadata.version("castiron")
+    assert succeed("castiron --version") == f"castiron {castiron.__version__}\n"
 
 
 def test_importing_leaves_out_what_only_compiling_needs() -> None:

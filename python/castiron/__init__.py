@@ -9,7 +9,7 @@ from castiron._autocast import Autocast
 from castiron._compile import compile, load
 from castiron._host import FallbackWarning
 from castiron._module import Module
-from castiron._native import Error
+from castiron._native import Error, __version__
 from castiron._report import Report
 from castiron._verify import verify
 
@@ -20,6 +20,7 @@ __all__ = [
     "MismatchError",
     "Module",
     "Report",
+    "__version__",
     "compile",
     "load",
     "nn",

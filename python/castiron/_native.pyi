@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+__version__: str
+
 class Error(RuntimeError): ...
 
 class Program:

@@ -30,6 +30,7 @@ void add_call_options(CLI::App& command, CallArguments& call) {
 int run_command_line(int argc, char** argv) {
   CLI::App app("Compiles torch.export programs into engines, and runs them.", "castiron");
   app.require_subcommand(1);
+  app.set_version_flag("--version", "castiron " CASTIRON_VERSION);
 
   CompileArguments compilation;
   CLI::App* compile = app.add_subcommand("compile", "Compile a .pt2 archive into an engine");

@@ -202,6 +202,8 @@ NB_MODULE(_native, module) {
   error.attr("__module__") = "castiron";
   error.attr("__doc__") = "Every failure that Castiron reports.";
 
+  module.attr("__version__") = CASTIRON_VERSION;
+
   castiron::python::connect_to_torch();
   castiron::python::bind_program(module);
   castiron::python::bind_engine(module);

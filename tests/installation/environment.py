@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -27,7 +28,15 @@ class Environment:
 
     def install(self, requirements: list[str]) -> None:
         self._borrow(map(Requirement, requirements), set())
-        self.run("pip", "install", "--quiet", *requirements)
+        self.download(requirements)
+
+    def download(self, requirements: list[str]) -> None:
+        self.run("pip", "install", "--quiet", "--no-compile", *requirements)
+
+    def add_command(self, name: str, program: str) -> None:
+        if (path := shutil.which(program)) is None:
+            raise FileNotFoundError(f"{program} is not on the PATH.")
+        (self.folder / "bin" / name).symlink_to(path)
 
     def _borrow(self, requirements: Iterable[Requirement], seen: set[str]) -> None:
         """Links each file, so that pip can still replace a package without touching the original."""

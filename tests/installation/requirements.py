@@ -10,6 +10,8 @@ from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+# For generated kernels. The error for an older one names it.
+OLDEST_KERNEL_COMPILER = "g++-11"
 
 
 def oldest_python() -> str:
@@ -23,12 +25,21 @@ def oldest_cmake() -> str:
 
 def lower_bounds() -> list[str]:
     """Every Python requirement, pinned to the oldest version that it allows."""
-    requirements = [
-        *PROJECT["build-system"]["requires"],
-        *PROJECT["project"]["dependencies"],
-        *PROJECT["dependency-groups"]["dev"],
-    ]
-    return sorted({_pinned(Requirement(each)) for each in requirements})
+    return sorted({_pinned(each) for each in _requirements()})
+
+
+def unbounded_requirements() -> list[str]:
+    """Without NVIDIA's packages, which PyTorch chooses."""
+    return sorted({each.name for each in _requirements() if not each.name.startswith("nvidia-")})
+
+
+def _requirements() -> list[Requirement]:
+    groups = (
+        PROJECT["build-system"]["requires"],
+        PROJECT["project"]["dependencies"],
+        PROJECT["dependency-groups"]["dev"],
+    )
+    return [Requirement(each) for group in groups for each in group]
 
 
 def _pinned(requirement: Requirement) -> str:
