@@ -11,9 +11,11 @@ import os
 
 import torch
 
-from benchmarks.contenders import PEERS
+from benchmarks.contenders import PEERS, WAYS
 from benchmarks.measurement import DTYPES, measure_all, name_and_dtype
-from benchmarks.timing import hardware
+from benchmarks.single_ops import SINGLE_OPS
+from benchmarks.timing import SECONDS_A_ROUND, hardware
+from benchmarks.wide_models import WIDE_MODELS
 from benchmarks.workloads import ALL_WORKLOADS, OTHER_SIZES, WORKLOADS
 
 # Each column's heading, and the key and format of its values.
@@ -43,24 +45,29 @@ def parse_arguments() -> argparse.Namespace:
         nargs="*",
         metavar="NAME[:DTYPE]",
         help=f"of {', '.join(ALL_WORKLOADS)} (default: the first {len(WORKLOADS)}; one on a CPU). "
-        f"BERT, ViT and ResNet take {', '.join(DTYPES)} (default: float16; float32 on a CPU)",
+        f"Most take {', '.join(DTYPES)} (default: float16; float32 on a CPU)",
     )
     parser.add_argument("--untuned", action="store_true", help="add a list of other sizes and dtypes")
+    parser.add_argument("--wide", action="store_true", help="add models of many other kinds")
+    parser.add_argument("--ops", action="store_true", help="add single ops")
     parser.add_argument(
         "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
     )
     parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: eager, and eager-graph on a GPU")
-    parser.add_argument("--portable", action="store_true", help="time Castiron's portable GPU path as well")
+    parser.add_argument("--also", nargs="*", choices=list(WAYS)[1:], default=[], help="other ways to compile")
+    parser.add_argument("--round-ms", type=float, default=1e3 * SECONDS_A_ROUND, help="for each contender")
     parser.add_argument(
         "--side-by-side",
         action="store_true",
-        help="compile all the workloads at once, in a process each, and then time them one by one",
+        help="compile the workloads in a process for each core, and then time them one by one",
     )
     parser.add_argument("--json", action="store_true", help="print a JSON line for each row")
     arguments = parser.parse_args()
 
     on_gpu = arguments.device == "cuda"
     arguments.workloads += UNTUNED if arguments.untuned else []
+    arguments.workloads += WIDE_MODELS if arguments.wide else []
+    arguments.workloads += SINGLE_OPS if arguments.ops else []
     arguments.workloads = arguments.workloads or (list(WORKLOADS) if on_gpu else ["bert-b1-s128"])
     if arguments.peers is None:
         arguments.peers = ["eager", "eager-graph"] if on_gpu else ["eager"]
@@ -71,8 +78,10 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"no such workload: {workload}")
     if on_gpu and not torch.cuda.is_available():
         parser.error("there is no GPU here")
-    if not on_gpu and (arguments.portable or any(peer.endswith("-graph") for peer in arguments.peers)):
-        parser.error("--portable and the graph peers need a GPU")
+    if not on_gpu and any(
+        name.endswith(("-graph", "-portable")) for name in arguments.peers + arguments.also
+    ):
+        parser.error("the portable path and the graph peers need a GPU")
     return arguments
 
 
@@ -90,10 +99,14 @@ def main() -> None:
         print(table_line(list(COLUMNS)))
         print(table_line(["---"] * len(COLUMNS)))
 
+    missing = set(arguments.workloads)
     for rows in measure_all(arguments):
         for row in rows:
+            missing.discard(row["workload"])
             cells = ["" if row[key] is None else format(row[key], style) for key, style in COLUMNS.values()]
             print(json.dumps(row | setting) if arguments.json else table_line(cells), flush=True)
+    if missing:
+        raise SystemExit(f"Not timed: {', '.join(sorted(missing))}")
 
 
 if __name__ == "__main__":

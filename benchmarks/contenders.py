@@ -5,9 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.export import Dim, ShapesCollection
 
 import castiron
 from benchmarks.accuracy import Referee
@@ -25,10 +28,27 @@ class Contender:
     error_ratio: float | None = None  # its error against a float64 run, over eager's
 
 
-def prepare_castiron(model: nn.Module, inputs: tuple[Tensor, ...], portable: bool) -> Contender:
+def _for_any_batch(model: nn.Module, inputs: tuple[Tensor, ...]) -> nn.Module:
+    """Export takes an example of one for a fixed size, so that is doubled."""
+    example = tuple(torch.cat([x, x]) if len(x) == 1 else x for x in inputs)
+    sizes = ShapesCollection()
+    for x in example:
+        sizes[x] = {0: Dim.DYNAMIC}
+    return castiron.compile(model, example, dynamic_shapes=sizes, strict=True)
+
+
+WAYS: dict[str, Callable[[nn.Module, tuple[Tensor, ...]], Any]] = {
+    "castiron": partial(castiron.compile, strict=True),
+    "castiron-portable": partial(castiron.compile, strict=True, portable=True),
+    "castiron-dynamic": _for_any_batch,
+    "castiron-backend": lambda model, inputs: torch.compile(model, backend="castiron", dynamic=False),
+}
+
+
+def prepare_castiron(model: nn.Module, inputs: tuple[Tensor, ...], way: str) -> Contender:
     """Raises AssertionError if the result breaks the accuracy contract: a wrong one is never timed."""
     start = time.perf_counter()
-    compiled = castiron.compile(model, inputs, strict=True, portable=portable)
+    compiled = WAYS[way](model, inputs)
     compiled(*inputs)
     synchronize()
     seconds = time.perf_counter() - start
@@ -36,9 +56,7 @@ def prepare_castiron(model: nn.Module, inputs: tuple[Tensor, ...], portable: boo
     referee = Referee(model)
     # The second call is judged too, since it is the first to replay whatever the runtime has cached.
     error_ratio = max(referee.judge(compiled, inputs) for _ in range(2))
-    return Contender(
-        "castiron-portable" if portable else "castiron", lambda: compiled(*inputs), seconds, error_ratio
-    )
+    return Contender(way, lambda: compiled(*inputs), seconds, error_ratio)
 
 
 def prepare_peers(model: nn.Module, inputs: tuple[Tensor, ...], names: list[str]) -> list[Contender]:
@@ -62,8 +80,9 @@ def _inductor(model: nn.Module) -> Callable[..., object]:
     from torch._inductor import config
 
     config.freezing = True
-    torch.compiler.reset()
-    return torch.compile(model, fullgraph=True, dynamic=False)
+    # Many workloads share a wrapper's code, and past this limit they would quietly run in eager.
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit
+    return torch.compile(model, dynamic=False)
 
 
 def _first_call(

@@ -16,6 +16,7 @@ from torch.export import Dim
 
 import castiron
 from benchmarks.accuracy import Referee
+from benchmarks.cases import padded_text
 from benchmarks.timing import hardware, milliseconds_a_call, time_calls
 from benchmarks.workloads import build
 
@@ -41,11 +42,8 @@ CHECKED_REQUESTS = 8
 
 
 def random_request(batch: int, tokens: int) -> tuple[Tensor, Tensor]:
-    """The last few tokens of each sequence are padding, as in the static workloads."""
-    ids = torch.randint(1000, 30000, (batch, tokens), device="cuda")
-    mask = torch.ones_like(ids)
-    mask[:, max(tokens - 5, 1) :] = 0
-    return ids, mask
+    with torch.device("cuda"):
+        return padded_text(batch, tokens)
 
 
 def compile_for_all_sizes(model: nn.Module) -> castiron.Module:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
@@ -11,7 +13,8 @@ from typing import Any
 
 import torch
 
-from benchmarks.contenders import prepare_castiron, prepare_peers
+import castiron
+from benchmarks.contenders import Contender, prepare_castiron, prepare_peers
 from benchmarks.processes import side_by_side
 from benchmarks.timing import time_calls
 from benchmarks.workloads import build
@@ -31,35 +34,54 @@ def name_and_dtype(workload: str, device: str) -> tuple[str, str]:
     return name, dtype or ("float16" if device == "cuda" else "float32")
 
 
-@torch.no_grad()
-def measure(workload: str, turn: AbstractContextManager[object], arguments: argparse.Namespace) -> Rows:
-    """Compiles and checks at once, and times inside `turn`."""
+def prepare(workload: str, arguments: argparse.Namespace) -> list[Contender]:
     name, dtype = name_and_dtype(workload, arguments.device)
-    torch.set_float32_matmul_precision("high" if dtype == "tf32" else "highest")
-    torch.backends.cudnn.benchmark = True
     model, inputs = build(name, arguments.device, DTYPES[dtype])
-    contenders = [prepare_castiron(model, inputs, portable=False)]
-    if arguments.portable:
-        contenders.append(prepare_castiron(model, inputs, portable=True))
+    contenders = [prepare_castiron(model, inputs, way) for way in ["castiron", *arguments.also]]
     torch.cuda.empty_cache()  # The float64 reference was large, and other processes may need the room.
-    contenders += prepare_peers(model, inputs, arguments.peers)
+    return contenders + prepare_peers(model, inputs, arguments.peers)
 
+
+def allow_tf32_if_asked(workload: str) -> None:
+    torch.set_float32_matmul_precision("high" if workload.endswith(":tf32") else "highest")
+
+
+@torch.no_grad()
+def measure(
+    workloads: list[str], turn: AbstractContextManager[object], arguments: argparse.Namespace
+) -> Rows:
+    """Compiles and checks at once, and times inside `turn`. A workload that fails gets no rows."""
+    torch.backends.cudnn.benchmark = True
+    prepared = {}
+    for workload in workloads:
+        allow_tf32_if_asked(workload)
+        try:
+            prepared[workload] = prepare(workload, arguments)
+        except (AssertionError, RuntimeError, castiron.Error) as error:
+            print(f"{workload} failed: {error}", file=sys.stderr)
+
+    rows = []
     with turn:
-        all_times = time_calls([each.call for each in contenders])
-    return [
-        {
-            "workload": workload,
-            "contender": contender.name,
-            **asdict(times),
-            "first_result_s": None if arguments.side_by_side else contender.first_result_s,
-            "error_ratio": contender.error_ratio,
-        }
-        for contender, times in zip(contenders, all_times, strict=True)
-    ]
+        for workload, contenders in prepared.items():
+            allow_tf32_if_asked(workload)
+            all_times = time_calls([each.call for each in contenders], arguments.round_ms / 1e3)
+            rows += [
+                {
+                    "workload": workload,
+                    "contender": contender.name,
+                    **asdict(times),
+                    "first_result_s": None if arguments.side_by_side else contender.first_result_s,
+                    "error_ratio": contender.error_ratio,
+                }
+                for contender, times in zip(contenders, all_times, strict=True)
+            ]
+    return rows
 
 
 def measure_all(arguments: argparse.Namespace) -> Iterator[Rows]:
-    measure_one = partial(measure, arguments=arguments)
+    measure_some = partial(measure, arguments=arguments)
+    workloads = arguments.workloads
     if arguments.side_by_side:
-        return side_by_side(measure_one, arguments.workloads)
-    return (measure_one(workload, nullcontext()) for workload in arguments.workloads)
+        processes = min(len(workloads), os.cpu_count() or 1)
+        return side_by_side(measure_some, [workloads[first::processes] for first in range(processes)])
+    return (measure_some([workload], nullcontext()) for workload in workloads)

@@ -10,8 +10,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TypeVar
 
+Job = TypeVar("Job")
 Result = TypeVar("Result")
-Measure = Callable[[str, AbstractContextManager[object]], Result]
+Measure = Callable[[Job, AbstractContextManager[object]], Result]
 
 
 @dataclass
@@ -31,19 +32,19 @@ class Turn:
         self.machine.release()
 
 
-def _measure(measure: Measure[Result], name: str, turn: Turn) -> Result:
+def _measure(measure: Measure[Job, Result], job: Job, turn: Turn) -> Result:
     try:
-        return measure(name, turn)
+        return measure(job, turn)
     finally:
         if not turn.was_taken:  # One that fails early must not keep the others waiting.
             turn.all_ready.wait()
 
 
-def side_by_side(measure: Measure[Result], names: Sequence[str]) -> Iterator[Result]:
-    """Yields `measure(name, turn)` for each name that succeeds, and then raises the first failure."""
+def side_by_side(measure: Measure[Job, Result], jobs: Sequence[Job]) -> Iterator[Result]:
+    """Yields `measure(job, turn)` for each job that succeeds, and then raises the first failure."""
     context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
-    with context.Manager() as manager, ProcessPoolExecutor(len(names), context) as pool:
-        turn = Turn(manager.Barrier(len(names)), manager.Lock())
-        futures = [pool.submit(_measure, measure, name, turn) for name in names]
+    with context.Manager() as manager, ProcessPoolExecutor(len(jobs), context) as pool:
+        turn = Turn(manager.Barrier(len(jobs)), manager.Lock())
+        futures = [pool.submit(_measure, measure, job, turn) for job in jobs]
         for future in sorted(futures, key=lambda future: future.exception() is not None):
             yield future.result()

@@ -39,12 +39,12 @@ def milliseconds_a_call(call: Call, count: int) -> float:
     return 1e3 * (time.perf_counter() - start) / count
 
 
-def time_calls(calls: Sequence[Call]) -> list[Times]:
+def time_calls(calls: Sequence[Call], seconds_a_round: float = SECONDS_A_ROUND) -> list[Times]:
     """Medians. The calls take turns, so that drift in the machine's speed falls on all of them alike."""
     counts = []
     for call in calls:
         milliseconds_a_call(call, 2)
-        fitting = int(1e3 * SECONDS_A_ROUND / milliseconds_a_call(call, 2))
+        fitting = int(1e3 * seconds_a_round / milliseconds_a_call(call, 2))
         counts.append(min(max(fitting, 2), MOST_CALLS_A_ROUND))
 
     back_to_back: list[list[float]] = [[] for _ in calls]

@@ -2,53 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from benchmarks.cases import Case, MakeCase, first_result, on_images, padded_text
 from benchmarks.decoder import Decoder
-
-Case = tuple[nn.Module, tuple[Tensor, ...]]
-
-
-class LastHiddenState(nn.Module):
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, *inputs: Tensor) -> Tensor:
-        hidden: Tensor = self.model(*inputs).last_hidden_state
-        return hidden
+from benchmarks.single_ops import SINGLE_OPS
+from benchmarks.wide_models import WIDE_MODELS
 
 
 def bert(batch: int, tokens: int, half: torch.dtype, width: int = 768) -> Case:
     from transformers import BertConfig, BertModel
 
-    ids = torch.randint(1000, 30000, (batch, tokens))
-    mask = torch.ones_like(ids)
-    mask[:, -5:] = 0
+    inputs = padded_text(batch, tokens)
     config = BertConfig(hidden_size=width, num_attention_heads=width // 64, intermediate_size=4 * width)
-    return LastHiddenState(BertModel(config, add_pooling_layer=False)).to(half), (ids, mask)
+    return first_result(BertModel(config, add_pooling_layer=False)).to(half), inputs
 
 
 def vit(batch: int, half: torch.dtype) -> Case:
     from transformers import ViTConfig, ViTModel
 
-    model = LastHiddenState(ViTModel(ViTConfig(), add_pooling_layer=False))
+    model = first_result(ViTModel(ViTConfig(), add_pooling_layer=False))
     return model.to(half), (torch.randn(batch, 3, 224, 224, dtype=half),)
 
 
 def resnet50(batch: int, half: torch.dtype) -> Case:
     import torchvision  # type: ignore[import-untyped]
 
-    model = torchvision.models.resnet50().train()
-    with torch.no_grad():  # settled batch-norm statistics keep activations inside fp16's range
-        for _ in range(12):
-            model(torch.randn(4, 3, 96, 96))
-    image = torch.randn(batch, 3, 224, 224, dtype=half).contiguous(memory_format=torch.channels_last)
-    return model.to(half).to(memory_format=torch.channels_last), (image,)
+    return on_images(torchvision.models.resnet50(), batch, half, 224)
 
 
 class GatedBlock(nn.Module):
@@ -96,7 +79,7 @@ def decoder(batch: int, tokens: int, start: int, half: torch.dtype) -> Case:
     return model, (torch.randint(0, 128256, (batch, tokens)), torch.arange(start, start + tokens))
 
 
-WORKLOADS: dict[str, Callable[[torch.dtype], Case]] = {
+WORKLOADS: dict[str, MakeCase] = {
     "bert-b1-s128": partial(bert, 1, 128),
     "bert-b8-s128": partial(bert, 8, 128),
     "bert-b32-s384": partial(bert, 32, 384),
@@ -111,7 +94,7 @@ WORKLOADS: dict[str, Callable[[torch.dtype], Case]] = {
 }
 
 # Other sizes of the same models, to check that speed carries over.
-OTHER_SIZES: dict[str, Callable[[torch.dtype], Case]] = {
+OTHER_SIZES: dict[str, MakeCase] = {
     "bert-b3-s77": partial(bert, 3, 77),
     "bert-b3-s200": partial(bert, 3, 200),
     "bert-w1024-b3-s200": partial(bert, 3, 200, width=1024),
@@ -122,11 +105,11 @@ OTHER_SIZES: dict[str, Callable[[torch.dtype], Case]] = {
     "llama1b-prefill200-b3": partial(decoder, 3, 200, 0),
     "gated-block-w1024": wide_gated_block,
 }
-ALL_WORKLOADS = WORKLOADS | OTHER_SIZES
+ALL_WORKLOADS = WORKLOADS | OTHER_SIZES | WIDE_MODELS | SINGLE_OPS
 
 
 def build(name: str, device: str = "cuda", half: torch.dtype = torch.float16) -> Case:
-    """`half` is the dtype of the encoders and ResNet; the other workloads fix their own."""
+    """`half` is the dtype, except of the Llama decoder and the two small blocks, which fix their own."""
     torch.manual_seed(0)
     with torch.device(device):
         module, inputs = ALL_WORKLOADS[name](half)

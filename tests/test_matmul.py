@@ -134,9 +134,14 @@ def test_activations_keep_their_tails_and_special_values(hopper):
         tail, tiny, wide = (F.linear(each, weight) for each in x)
         return F.gelu(tail), tiny.erf(), F.gelu(wide)
 
+    def tangents(x, weight):
+        tail, tiny, wide = (F.linear(each, weight) for each in x)
+        return F.gelu(tail + 1, approximate="tanh"), tiny.tanh(), (wide / 1000).tanh()
+
     x = torch.stack([-3.5 - torch.rand(64, 64), torch.randn(64, 64) * 1e-6, torch.randn(64, 64) * 30])
     x[2, 0, 0] = torch.nan
-    check(hopper, activations, (x.bfloat16(), torch.eye(64).bfloat16()))
+    for function in (activations, tangents):
+        check(hopper, function, (x.bfloat16(), torch.eye(64).bfloat16()))
 
 
 def test_one_engine_from_one_row_to_thousands(target):

@@ -10,6 +10,7 @@ from torch.export import Dim
 from transformers import BertConfig, BertModel
 
 from benchmarks import workloads
+from benchmarks.cases import first_result
 from support import Target, build, check, kinds
 
 HOPPER = Target("cuda")
@@ -18,7 +19,7 @@ PORTABLE = Target("cuda-portable")
 
 def small_bert(layers):
     config = BertConfig(vocab_size=99, hidden_size=128, num_attention_heads=2, num_hidden_layers=layers)
-    model = workloads.LastHiddenState(BertModel(config, add_pooling_layer=False))
+    model = first_result(BertModel(config, add_pooling_layer=False))
     return model.half().eval(), (torch.randint(99, (2, 16)), torch.ones(2, 16, dtype=torch.int64))
 
 

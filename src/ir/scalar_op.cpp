@@ -72,6 +72,7 @@ ScalarOpFacts facts_of(ScalarOp op) {
     case ScalarOp::Log2: return {"log2", 1, kTranscendentalCost};
     case ScalarOp::Log10: return {"log10", 1, kTranscendentalCost};
     case ScalarOp::Erfc: return {"erfc", 1, kTranscendentalCost};
+    case ScalarOp::NormalCdf: return {"normal_cdf", 1, kTranscendentalCost};
     case ScalarOp::Lgamma: return {"lgamma", 1, kTranscendentalCost};
     case ScalarOp::Tan: return {"tan", 1, kTranscendentalCost};
     case ScalarOp::Asin: return {"asin", 1, kTranscendentalCost};

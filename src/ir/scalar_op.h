@@ -35,6 +35,7 @@ enum class ScalarOp : uint8_t {
   Tanh,
   Erf,
   Erfc,
+  NormalCdf,  ///< (1 + erf(x / sqrt(2))) / 2, which is GELU's factor.
   Lgamma,
   Sin,
   Cos,

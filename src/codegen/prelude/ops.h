@@ -171,6 +171,12 @@ T maximum(T a, T b) {
 }
 
 template <class T>
+T normal_cdf(T x) {
+  constexpr auto kSqrtOfHalf = T(0.70710678118654752);
+  return (1 + erf(x * kSqrtOfHalf)) / 2;
+}
+
+template <class T>
 T log_add_exp(T a, T b) {
   const T gap = a == b ? T(0) : abs(a - b);  // Equal infinities have no difference.
   return maximum(a, b) + log1p(exp(-gap));

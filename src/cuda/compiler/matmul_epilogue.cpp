@@ -73,6 +73,7 @@ EpilogueCost cost_of_epilogue(const Group& group, const Schedule& schedule) {
 
 bool may_approximate(const Body& body) {
   using enum ir::ScalarOp;
+  constexpr std::array kShortOps{Exp, Erf, NormalCdf, Tanh, Div};  // Those of matmul_math.cuh.
   std::vector<bool> is_inexact;
   for (const Instruction& instruction : body.instructions) {
     const bool reads_inexact =
@@ -85,8 +86,8 @@ bool may_approximate(const Body& body) {
         (reads_inexact && needs_precision)) {
       return false;
     }
-    const bool is_shortened = is_float(instruction.dtype) &&
-                              (instruction.op == Exp || instruction.op == Erf || instruction.op == Div);
+    const bool is_shortened =
+        is_float(instruction.dtype) && std::ranges::count(kShortOps, instruction.op) > 0;
     is_inexact.push_back(computes && (reads_inexact || is_shortened));
   }
   return enabled("approximations");

@@ -28,7 +28,7 @@ CUresult Function::launch(unsigned blocks, void** parameters, bool overlap, CUst
 
 KernelLaunch::KernelLaunch(const Function& function, const Step& step, std::span<const int64_t> sizes,
                            bool overlap)
-    : function_(function), overlap_(overlap), action_("launch " + step.label) {
+    : function_(function), overlap_(overlap), label_(&step.label) {
   const auto& kernel = std::get<KernelStep>(step.action);
   const int64_t blocks = evaluate(kernel.work_items, sizes);
   if (blocks > std::numeric_limits<int32_t>::max()) {
@@ -54,13 +54,18 @@ KernelLaunch::KernelLaunch(const Function& function, const Step& step, std::span
         note_use(map.view.buffer);
       },
   };
+  parameters_.reserve(kernel.arguments.size());
+  values_.reserve(kernel.arguments.size());
   for (const Argument& argument : kernel.arguments) {
     std::visit(add_parameter, argument);
   }
 }
 
 void KernelLaunch::launch(const Addresses& addresses, CUstream stream) {
-  check(function_.launch(blocks_, parameters_for(addresses), overlap_, stream), action_);
+  const CUresult result = function_.launch(blocks_, parameters_for(addresses), overlap_, stream);
+  if (result != CUDA_SUCCESS) {
+    check(result, "launch " + *label_);
+  }
 }
 
 CUDA_KERNEL_NODE_PARAMS KernelLaunch::node_parameters(const Addresses& addresses) {

@@ -30,7 +30,7 @@ struct Function {
   CUresult launch(unsigned blocks, void** parameters, bool overlap, CUstream stream) const;
 };
 
-/// A KernelStep at given sizes. The GPU's context must be current when it is used.
+/// A KernelStep, which must outlive it, at given sizes. The GPU's context must be current when it is used.
 class KernelLaunch {
  public:
   KernelLaunch(const Function& function, const Step& step, std::span<const int64_t> sizes, bool overlap);
@@ -61,7 +61,7 @@ class KernelLaunch {
   Function function_;
   unsigned blocks_ = 0;
   bool overlap_;
-  std::string action_;
+  const std::string* label_;
   std::vector<std::variant<Pointer, int64_t, Map>> parameters_;
   std::vector<void*> values_;
   std::vector<Buffer> callers_buffers_;

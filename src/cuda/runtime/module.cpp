@@ -72,6 +72,7 @@ class CudaCode final : public LoadedCode {
     // A kernel reads weights before it waits, and the prepare plan is what writes them.
     const bool may_overlap = &plan != &program_.prepare && enabled("dependent-launch");
     std::vector<Launch> launches;
+    launches.reserve(plan.steps.size());
     for (const Step& step : plan.steps) {
       if (is_empty(step, sizes)) {
         continue;

@@ -2,10 +2,10 @@
 
 #include <cuda.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "runtime/program.h"
 
@@ -21,16 +21,19 @@ class TensorMapLayout {
   void encode(std::byte* buffer, CUtensorMap& map) const;
 
  private:
+  static constexpr size_t kMostAxes = 5;
+
   CUtensorMapDataType data_type_;
   int64_t byte_offset_ = 0;
-  // Innermost first, as CUDA takes them.
-  std::vector<cuuint64_t> shape_;
-  std::vector<cuuint64_t> byte_strides_;
-  std::vector<cuuint32_t> box_;
-  std::vector<cuuint32_t> steps_;
-  // Empty unless it is an im2col map.
-  std::vector<int> lower_corner_;
-  std::vector<int> upper_corner_;
+  cuuint32_t rank_;
+  bool is_im2col_;
+  // Innermost first, as CUDA takes them. A new shape makes hundreds of these, so they allocate nothing.
+  std::array<cuuint64_t, kMostAxes> shape_{};
+  std::array<cuuint64_t, kMostAxes> byte_strides_{};
+  std::array<cuuint32_t, kMostAxes> box_{};
+  std::array<cuuint32_t, kMostAxes> steps_{};
+  std::array<int, kMostAxes> lower_corner_{};
+  std::array<int, kMostAxes> upper_corner_{};
 };
 
 }  // namespace castiron::cuda

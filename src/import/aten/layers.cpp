@@ -1,7 +1,6 @@
 #include "import/aten/layers.h"
 
 #include <algorithm>
-#include <numbers>
 
 #include "base/error.h"
 #include "import/aten/reductions.h"
@@ -138,7 +137,7 @@ Value additive_mask(const Value& mask) {
 }
 
 Value gelu(const Value& x) {
-  return 0.5 * x * (1 + ir::elementwise(ScalarOp::Erf, {x * (std::numbers::sqrt2 / 2)}));
+  return x * ir::elementwise(ScalarOp::NormalCdf, {x});
 }
 
 Value log_sigmoid(const Value& x) {
