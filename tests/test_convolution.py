@@ -47,6 +47,56 @@ def test_windows_of_every_kind(hopper):
     assert kinds(check(hopper, SideBySide(layers).half(), inputs)).count("convolution") == len(layers)
 
 
+def with_infinities(inputs, above):
+    """They must reach no pixel and no group that they do not in eager."""
+    return tuple(x.masked_fill(x > above, torch.inf) for x in inputs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_narrow_groups(gpu_target, dtype):
+    layers_and_shapes = [
+        (nn.Conv2d(96, 96, 7, padding=3, groups=96), (16, 96, 55, 45)),
+        (nn.Conv2d(20, 20, (3, 5), (2, 1), (1, 4), (2, 3), groups=20), (3, 20, 19, 23)),
+        (nn.Conv2d(7, 21, 3, stride=2, groups=7), (2, 7, 30, 9)),
+        (nn.Sequential(nn.Conv2d(128, 128, 3, padding=1, groups=32), nn.GLU(1)), (8, 128, 56, 56)),
+        (nn.Conv2d(72, 30, 3, stride=2, padding=1, groups=3), (2, 72, 14, 15)),
+    ]
+    model = SideBySide(layer for layer, _ in layers_and_shapes).to(dtype)
+    inputs = tuple(image(*shape).to(dtype) for _, shape in layers_and_shapes)
+    assert kinds(check(gpu_target, model, inputs)).count("convolution") == len(model)
+
+
+def test_narrow_groups_at_any_size(gpu_target):
+    model = nn.Sequential(nn.Conv2d(32, 32, 3, padding=1, groups=32), nn.Conv2d(32, 32, 3, groups=8)).half()
+    calls = [image(*shape) for shape in [(2, 32, 40, 48), (1, 32, 5, 7), (5, 32, 101, 33)]]
+    sizes = {0: Dim("batch", max=16), 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
+    compiled = check(gpu_target, model, *calls, dynamic_shapes=(sizes,))
+
+    # PyTorch's CPU is the reference here, since cuDNN lets an infinity spoil the neighbouring groups too.
+    (spoilt,) = with_infinities(calls[-1:], above=3.9)
+    expected = model.cpu().float()(spoilt.float())
+    assert torch.equal(compiled(spoilt.cuda()).isfinite().cpu(), expected.isfinite())
+
+
+def test_transposed_and_three_dimensional(gpu_target):
+    layers_and_shapes = [
+        (nn.ConvTranspose2d(64, 24, 4, stride=2, padding=1), (2, 64, 13, 17)),
+        (nn.ConvTranspose2d(40, 16, (2, 6), (2, 3), (0, 4), (1, 2)), (1, 40, 9, 11)),
+        (nn.ConvTranspose1d(32, 8, 16, stride=8, padding=4, bias=False), (3, 32, 50)),
+        (nn.ConvTranspose3d(16, 8, 3, padding=1), (1, 16, 5, 6, 7)),
+        (nn.Conv3d(24, 32, (3, 2, 3), (2, 1, 2), (1, 0, 2), (2, 1, 1)), (2, 24, 9, 8, 11)),
+    ]
+    model = SideBySide(layer for layer, _ in layers_and_shapes).half()
+    check(gpu_target, model, tuple(torch.randn(shape).half() for _, shape in layers_and_shapes))
+
+
+def test_group_norm_between_convolutions(gpu_target):
+    model = nn.Sequential(nn.Conv2d(64, 320, 1), nn.GroupNorm(32, 320), nn.SiLU(), nn.Conv2d(320, 64, 1))
+    calls = [image(*shape) for shape in [(2, 64, 64, 64), (1, 64, 3, 5), (3, 64, 77, 31)]]
+    sizes = {0: Dim("batch", max=16), 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
+    check(gpu_target, model.half(), *calls, dynamic_shapes=(sizes,))
+
+
 def test_images_of_any_size(hopper):
     calls = [image(*shape) for shape in [(2, 3, 64, 48), (1, 3, 17, 19), (9, 3, 200, 181)]]
     sizes = {0: Dim("batch", max=16), 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
@@ -84,11 +134,8 @@ def test_tiles_on_the_cpu(cpu_target, dtype):
         (nn.ConvTranspose3d(4, 8, 3), (1, 4, 5, 5, 5)),
     ]
     model = SideBySide(layer for layer, _ in layers_and_shapes).to(dtype)
-    inputs = [torch.randn(shape, dtype=dtype) for _, shape in layers_and_shapes]
-    spoilt = [
-        x.masked_fill(x > 3, torch.inf) for x in inputs
-    ]  # it must reach no pixel that it does not in eager
-    compiled = check(cpu_target, model, tuple(inputs), tuple(spoilt))
+    inputs = tuple(torch.randn(shape, dtype=dtype) for _, shape in layers_and_shapes)
+    compiled = check(cpu_target, model, inputs, with_infinities(inputs, above=3))
     assert kinds(compiled).count("convolution") == len(model)
 
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.export import Dim
 
-from support import assert_same_bits, check, on_device, runnable
+from support import assert_same_bits, check, kinds, on_device, runnable
 
 
 def row_statistics(x):
@@ -28,6 +28,47 @@ def test_rows_of_dynamic_length(target):
 
     calls = [torch.randn(shape).half() for shape in [(5, 64), (1, 1), (3, 4097), (130, 31)]]
     check(target, statistics, *calls, dynamic_shapes=({0: Dim("rows"), 1: Dim("length")},))
+
+
+@pytest.mark.parametrize("shape", [(1000, 264), (70_001, 12), (3, 333, 77)], ids=str)
+def test_reductions_down_columns(target, shape):
+    def statistics(x, counts):
+        return x.sum(-2), x.float().var(-2), x.argmax(-2), x.softmax(-2), (x > 3).any(-2), counts.sum(-2)
+
+    check(target, statistics, (torch.randn(shape).half(), torch.randint(100, shape)))
+
+
+def test_columns_of_dynamic_length(target):
+    calls = [torch.rand(shape) for shape in [(20_000, 64), (1, 64), (33, 64), (300_001, 64)]]
+    check(target, lambda x: (x.sum(0), x.amin(0)), *calls, dynamic_shapes=({0: Dim("length")},))
+
+
+@pytest.mark.parametrize("width", [96, 320, 1152])
+def test_many_norms_of_each_width(gpu_target, width):
+    def norms(x, weight):
+        return F.linear(F.layer_norm(F.linear(x, weight), [width]), weight.T)
+
+    check(gpu_target, norms, (torch.randn(9001, 64).half(), torch.randn(width, 64).half() / 8))
+
+
+def test_softmax_of_a_large_transpose(target):
+    compiled = check(
+        target, lambda x, y: (x + y.mT).softmax(-1), (torch.randn(20, 256, 256), torch.randn(20, 256, 256))
+    )
+    assert kinds(compiled) == ["loop", "reduction"]
+
+
+def test_scans_of_many_short_rows(target):
+    check(target, lambda x: (x.cumsum(0), x.T.cummax(1)), torch.randn(5, 3001))
+
+
+def test_large_loops_of_odd_sizes_and_transposes(target):
+    def loops(x, tall, rows):
+        return x.sigmoid(), x[rows], x.T + 1, tall.T.contiguous(), x[:1000, :1024].T.float().contiguous()
+
+    check(
+        target, loops, (torch.randn(1531, 1999).half(), torch.randn(5003, 12), torch.randint(1531, (1400,)))
+    )
 
 
 def test_long_sums_keep_their_digits(target):

@@ -64,6 +64,20 @@ std::string BodyPrinter::index(const Expr& expr) {
   return print_polynomial(expr, [&](const Atom& factor) { return atom(factor); });
 }
 
+std::string BodyPrinter::position(int buffer, const Expr& expr) {
+  constexpr int64_t kSmallestPassedOffset = 64;
+  constexpr int kFirstOffsetId = 1'000'000;  // Beyond those of real sizes.
+  const bool is_large = expr.offset() >= kSmallestPassedOffset;
+  const int64_t offset = offsets_.emplace(buffer, is_large ? expr.offset() : 0).first->second;
+  if (offset == 0) {
+    return index(expr);
+  }
+  note_range(expr);
+  note_range(offset);
+  sizes_.emplace(kFirstOffsetId + buffer, offset);
+  return fmt::format("s{} + ({})", kFirstOffsetId + buffer, index(expr - offset));
+}
+
 std::string BodyPrinter::atom(const Atom& atom) {
   if (atom.kind == Atom::Kind::Size) {
     sizes_.emplace(atom.id, to_expr(atom));
@@ -112,14 +126,16 @@ std::string BodyPrinter::statement(int id) {
     case Kind::Constant: return definition(id, literal(instruction.constant, instruction.dtype));
     case Kind::Index: return definition(id, index(instruction.index));
     case Kind::Load:
-      return definition(id, fmt::format("widen(b{}[{}])", instruction.buffer, index(instruction.index)));
+      return definition(id, fmt::format("widen(b{}[{}])", instruction.buffer,
+                                        position(instruction.buffer, instruction.index)));
     case Kind::Compute: return definition(id, call(instruction));
     case Kind::Accumulator: return definition(id, fmt::format("sums[{}][lane]", index(instruction.index)));
     case Kind::Store:
       // A position that is out of range has been replaced by 0, which must keep what it holds.
       return fmt::format("{}b{}[{}] = narrow<{}>(t{});\n",
                          instruction.operands.size() > 1 ? "if (status.is_ok()) " : "", instruction.buffer,
-                         index(instruction.index), storage_type(instruction.dtype), instruction.operands[0]);
+                         position(instruction.buffer, instruction.index), storage_type(instruction.dtype),
+                         instruction.operands[0]);
     case Kind::Reduce: break;
   }
   internal_error("a reduction is not a statement");

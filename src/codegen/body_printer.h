@@ -29,6 +29,9 @@ class BodyPrinter {
   const Instruction& at(int id) const { return body_.instructions.at(id); }
 
   std::string index(const Expr& expr);
+  /// The same for a position in a buffer. A large offset becomes an argument, so that steps which differ in
+  /// nothing else, as those of an unrolled loop do, have one kernel.
+  std::string position(int buffer, const Expr& expr);
   /// Anything but a reduction, whose loop is the back end's.
   std::string statement(int id);
   /// The statements of `needed_for`.
@@ -56,6 +59,7 @@ class BodyPrinter {
   const Body& body_;
   std::vector<std::string> variable_names_;
   std::map<int, Expr> sizes_;
+  std::map<int, int64_t> offsets_;  ///< What is taken out of each buffer's positions.
   bool fits_int32_ = true;
 };
 

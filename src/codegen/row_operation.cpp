@@ -34,7 +34,7 @@ RowOperation::RowOperation(const Group& group, const Schedule& schedule)
       result_buffer_(body_.use({schedule.buffers.at(operation_.node()), operation_.dtype(), true})),
       printer_(body_, {"row", "column"}) {}
 
-std::string RowOperation::statements() {
+std::string RowOperation::statements(bool is_alone) {
   printer_.note_range(rows_ * length_);
   const std::string length = printer_.index(length_);
   const std::string arguments =
@@ -47,7 +47,8 @@ std::string RowOperation::statements() {
                        arguments);
   }
   const DType total = is_float(operation_.dtype()) ? DType::Float64 : operation_.dtype();
-  return fmt::format("scan_row({}, {}, [](auto a, auto b) {{ return op::{}(a, b); }});\n", arguments,
+  return fmt::format("{}({}, {}, [](auto a, auto b) {{ return op::{}(a, b); }});\n",
+                     is_alone ? "scan_row_alone" : "scan_row", arguments,
                      literal(ir::identity_of(scan_->op, total), total), ir::name_of(scan_->op));
 }
 

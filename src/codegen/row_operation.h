@@ -20,9 +20,10 @@ class RowOperation {
   std::string_view kind() const { return scan_ != nullptr ? "scan" : "sort"; }
   const Expr& rows() const { return rows_; }
   const Expr& length() const { return length_; }
-  const BodyPrinter& printer() const { return printer_; }
+  BodyPrinter& printer() { return printer_; }
 
-  std::string statements();
+  /// `is_alone` says that one thread has the whole of a scan's row.
+  std::string statements(bool is_alone = true);
 
  private:
   ir::Value operation_;

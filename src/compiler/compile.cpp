@@ -81,6 +81,9 @@ class Planner {
       : generator_(generator), progress_(progress) {}
 
   Plan plan(ir::Graph graph, const SizeClass& sizes) {
+    if (enabled("split-reductions")) {
+      graph = split_reductions(graph, sizes.typical_sizes);
+    }
     if (enabled("split-matmuls")) {
       graph = split_matmuls(graph, generator_.capabilities, sizes.typical_sizes);
     }

@@ -14,7 +14,7 @@ using Sizes = std::vector<int64_t>;
 
 // Up to about a wave of tiles, the row count decides how sums are split and what is fused. Beyond that only
 // the tiles change, which one plan's steps can see to.
-constexpr std::array<int64_t, 6> kClassEnds{16, 64, 128, 256, 512, 1024};
+constexpr std::array<int64_t, 7> kClassEnds{16, 64, 128, 256, 512, 1024, 1408};
 // Past this, the best tiles no longer change.
 constexpr int64_t kManyRows = 32768;
 

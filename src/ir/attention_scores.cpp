@@ -12,7 +12,7 @@ Value by_head(const Value& x, const Expr& heads) {
   const Shape shape{x.size(0), heads, x.size(1), x.size(3)};
   const Shape at = coordinates_of(shape);
   const Expr own_head = floor_div(at[1], max(floor_div(heads, max(x.size(2), 1)), 1));
-  const Value repeated = reindex(widen(x), shape, {at[0], at[2], own_head, at[3]});
+  const Value repeated = reindex(x, shape, {at[0], at[2], own_head, at[3]});
   return reshape(repeated, {x.size(0) * heads, x.size(1), x.size(3)});
 }
 
@@ -21,7 +21,7 @@ Value by_head(const Value& x, const Expr& heads) {
 Value attention_scores(const Value& q, const Value& k, const Value& bias, const Attention& options) {
   const Expr& heads = q.size(2);
   const Shape square{q.size(1), k.size(1)};
-  const Value products = matmul(by_head(q, heads), by_head(k, heads));
+  const Value products = matmul(by_head(q, heads), by_head(k, heads), {}, compute_type(q.dtype()));
   const DType dtype = products.dtype();
   Value scores = reshape(products, {q.size(0), heads, square[0], square[1]}) * constant(options.scale, dtype);
   if (bias) {
@@ -38,7 +38,8 @@ Value attention_scores(const Value& q, const Value& k, const Value& bias, const 
 Value mix_values(const Value& weights, const Value& v) {
   const Expr& heads = weights.size(1);
   const Value rows = reshape(weights, {weights.size(0) * heads, weights.size(2), weights.size(3)});
-  const Value mixed = matmul(rows, transpose(by_head(v, heads), 1, 2));
+  const Value mixed =
+      matmul(rows, transpose(by_head(convert(v, rows.dtype()), heads), 1, 2), {}, compute_type(v.dtype()));
   return transpose(reshape(mixed, {weights.size(0), heads, weights.size(2), v.size(3)}), 1, 2);
 }
 

@@ -9,7 +9,7 @@ namespace castiron::ir {
 /// optional.
 Value attention_scores(const Value& q, const Value& k, const Value& bias, const Attention& options);
 
-/// Attention's result in the compute type, given the softmax of those scores.
+/// Attention's result in the compute type, given the softmax of those scores in that type or in v's.
 Value mix_values(const Value& weights, const Value& v);
 
 }  // namespace castiron::ir

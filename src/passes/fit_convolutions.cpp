@@ -83,13 +83,17 @@ Value fit(const Value& node) {
   if (options.windows.size() == 1) {
     make_two_dimensional(operands);
   }
-  if (weight.size(kChannels).offset() <= kMostThinChannels && weight.size(kAcross) != 1 &&
-      options.windows[1].dilation == 1) {
-    join_taps_across(operands);
+  if (options.groups > 1) {
+    weight = ir::permute(ir::stored(ir::permute(weight, {1, 2, 3, 0})), {3, 0, 1, 2});
+  } else {
+    if (weight.size(kChannels).offset() <= kMostThinChannels && weight.size(kAcross) != 1 &&
+        options.windows[1].dilation == 1) {
+      join_taps_across(operands);
+    }
+    weight = has_aligned_taps(weight) ? weight : stored_aligned(weight);
   }
 
-  const Value sums = ir::convolution(has_aligned_pixels(x) ? x : stored_aligned(x),
-                                     has_aligned_taps(weight) ? weight : stored_aligned(weight), {}, options);
+  const Value sums = ir::convolution(has_aligned_pixels(x) ? x : stored_aligned(x), weight, {}, options);
   const Value biased =
       node->inputs.size() > 2 ? ir::convert(ir::widen(sums) + ir::widen(node.input(2)), node.dtype()) : sums;
   return ir::reshape(biased, node.shape());

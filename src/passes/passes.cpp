@@ -16,6 +16,9 @@ HoistedProgram optimize(ir::Graph graph, const Signature& signature, const Capab
   if (enabled("channels-last")) {
     graph = keep_channels_last(graph);
   }
+  if (!capabilities.tile_filters && enabled("recast-convolutions")) {
+    graph = recast_convolutions(graph);  // Its views would hide from the above that channels are last.
+  }
   graph = decompose_convolutions(graph, capabilities);
   graph = capabilities.tile_filters ? tile_convolutions(graph, *capabilities.tile_filters)
                                     : fit_convolutions(graph);
@@ -23,9 +26,6 @@ HoistedProgram optimize(ir::Graph graph, const Signature& signature, const Capab
   graph = write_in_place(graph);
   if (enabled("drop-unused-rows")) {
     graph = drop_unused_rows(graph);
-  }
-  if (enabled("split-reductions")) {
-    graph = split_reductions(graph);
   }
   if (capabilities.scatters_in_parallel) {
     graph = sort_scatters(graph);  // Layers that write to the same positions then come to share one sort.

@@ -30,12 +30,15 @@ ir::Graph find_key_ranges(const ir::Graph& graph);
 /// transposed.
 ir::Graph keep_channels_last(const ir::Graph& graph);
 
+/// Turns 3-d convolutions in a half type into 2-d ones, and transposed ones into ordinary ones where it can.
+ir::Graph recast_convolutions(const ir::Graph& graph);
+
 /// Spells out each convolution that the back end has no kernel for, as a matmul over its unfolded windows; if
 /// depthwise, as a sum over its taps; or if transposed, as a matmul whose windows are then added up.
 ir::Graph decompose_convolutions(const ir::Graph& graph, const Capabilities& capabilities);
 
 /// Makes each convolution two-dimensional, with no bias, and with operands that a kernel can read in place.
-/// It takes no transposed one.
+/// It takes no transposed one. A grouped one's weight is a view of a stored [taps..., channels, filters].
 ir::Graph fit_convolutions(const ir::Graph& graph);
 
 /// Leaves each convolution with no bias and in its compute type. Its x is strided, with adjacent channels,
@@ -55,8 +58,9 @@ ir::Graph drop_unused_rows(const ir::Graph& graph);
 /// tensor, which the planner runs in place.
 ir::Graph write_in_place(const ir::Graph& graph);
 
-/// Reduces a few long rows in two rounds, so that the first has work for every processor.
-ir::Graph split_reductions(const ir::Graph& graph);
+/// Reduces rows that are few and long at `sizes` in two rounds, so that the first has work for every
+/// processor.
+ir::Graph split_reductions(const ir::Graph& graph, std::span<const int64_t> sizes);
 
 /// Puts the elements of a scatter that meet side by side, by sorting them or by redirecting them.
 ir::Graph sort_scatters(const ir::Graph& graph);

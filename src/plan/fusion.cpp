@@ -11,6 +11,7 @@
 #include "base/switches.h"
 #include "ir/index_analysis.h"
 #include "ir/routine.h"
+#include "ir/typical_step.h"
 #include "plan/access.h"
 #include "plan/recomputation.h"
 
@@ -50,7 +51,8 @@ bool takes_epilogue(const Value& node) {
 
 // If two requests read the same place in each half of a matmul's columns, the one for the first half.
 std::optional<Request> first_of_pair(const Value& matmul, const std::vector<Request>& requests) {
-  if (const auto* convolution = matmul.as<ir::Convolution>(); convolution != nullptr && convolution->tiled) {
+  const auto* convolution = matmul.as<ir::Convolution>();
+  if (convolution != nullptr && (convolution->tiled || convolution->groups > 1)) {
     return std::nullopt;
   }
   const Expr half = halve_columns(matmul.shape()).back();
@@ -93,8 +95,9 @@ std::map<Value, std::vector<Value>> runs_of_routines(const std::vector<Value>& n
 
 class Fuser {
  public:
-  explicit Fuser(const ir::Graph& graph)
-      : nodes_(with_views_early(ir::sorted_nodes(graph))),
+  Fuser(const ir::Graph& graph, std::span<const int64_t> sizes)
+      : sizes_(sizes),
+        nodes_(with_views_early(ir::sorted_nodes(graph))),
         cheap_(cheap_nodes(nodes_)),
         runs_(runs_of_routines(nodes_)) {
     for (const Value& result : ir::results_of(graph)) {
@@ -230,8 +233,28 @@ class Fuser {
     });
   }
 
+  // Whether a norm or softmax would read a large view against the grain. A transpose of its own is far
+  // faster.
+  bool crosses_rows(const Value& node, const Request& request) const {
+    constexpr int64_t kFewestElements = 1 << 20;
+    constexpr int64_t kShortestStep = 32;
+    const Group& group = groups_[request.group];
+    const auto* view = node.as<ir::Reindex>();
+    if (view == nullptr || !group.rows || group.rows->rank != group.value.rank() - 1 ||
+        group.value.size(-1) == 1 ||
+        evaluate(element_count(node.input(0).shape()), sizes_) < kFewestElements) {
+      return false;
+    }
+    const Expr stored = flatten(request.index, node.shape());
+    const Expr read = substitute_variables(flatten(view->index, node.input(0).shape()), request.index);
+    const int column = group.rows->rank;
+    return ir::typical_step(stored, column, sizes_) == 1 &&
+           ir::typical_step(read, column, sizes_) >= kShortestStep &&
+           ir::typical_step(read, column - 1, sizes_) == 1;
+  }
+
   bool can_inline(const Value& node, const std::vector<Request>& requests) const {
-    if (outlives_its_source(node, requests)) {
+    if (outlives_its_source(node, requests) || (requests.size() == 1 && crosses_rows(node, requests[0]))) {
       return false;
     }
     if (ir::is_free(node)) {
@@ -379,6 +402,7 @@ class Fuser {
     }
   }
 
+  std::span<const int64_t> sizes_;
   std::vector<Value> nodes_;
   std::unordered_set<const ir::Node*> cheap_;
   std::map<Value, std::vector<Value>> runs_;
@@ -395,8 +419,8 @@ class Fuser {
 
 }  // namespace
 
-Fusion fuse(const ir::Graph& graph) {
-  return Fuser(graph).run();
+Fusion fuse(const ir::Graph& graph, std::span<const int64_t> typical_sizes) {
+  return Fuser(graph, typical_sizes).run();
 }
 
 }  // namespace castiron

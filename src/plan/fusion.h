@@ -1,6 +1,7 @@
 // Fusion: decides which values are stored in memory, and gives each of those a group.
 #pragma once
 
+#include <span>
 #include <unordered_set>
 #include <vector>
 
@@ -15,6 +16,6 @@ struct Fusion {
 };
 
 /// Every result of the graph is stored.
-Fusion fuse(const ir::Graph& graph);
+Fusion fuse(const ir::Graph& graph, std::span<const int64_t> typical_sizes);
 
 }  // namespace castiron

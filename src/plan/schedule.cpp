@@ -52,7 +52,7 @@ Schedule schedule(const ir::Graph& graph, std::span<const int64_t> typical_sizes
     }
   }
 
-  Fusion fusion = fuse(pinned);
+  Fusion fusion = fuse(pinned, typical_sizes);
   result.groups = std::move(fusion.groups);
   result.unrolled = std::move(fusion.unrolled);
   place_updates(result, pinned.writes);

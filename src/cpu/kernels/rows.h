@@ -2,16 +2,9 @@
 #pragma once
 
 #include "cpu/kernels/prelude.h"
-// The order matters: this needs the prelude.
+// The order matters: these need the prelude.
+#include "codegen/prelude/scanning.h"
 #include "codegen/prelude/sorting.h"
-
-template <class Stored, class Element, class Total, class Combine>
-void scan_row(Stored* result, Index length, Element element, Total total, Combine combine) {
-  for (Index column = 0; column < length; ++column) {
-    total = combine(total, static_cast<Total>(element(column)));
-    result[column] = narrow<Stored>(total);
-  }
-}
 
 template <bool kDescending, bool kPacks, class Element>
 void argsort_row(Int64* result, Index length, Element element) {

@@ -9,7 +9,7 @@ namespace castiron::cuda {
 namespace {
 
 // At any one sample. A model's other steps are seldom at their worst there too.
-constexpr double kMostSlowdown = 1.15;
+constexpr double kMostSlowdown = 1.1;
 // Each change lengthens the conditions that a new size has to evaluate.
 constexpr double kLeastGainToChange = 1.02;
 

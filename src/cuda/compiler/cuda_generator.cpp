@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/switches.h"
 #include "codegen/row_operation.h"
+#include "cuda/compiler/direct_convolution.h"
 #include "cuda/compiler/grouped_kernel.h"
 #include "cuda/compiler/matmul_precision.h"
 #include "cuda/compiler/matmul_tiles.h"
@@ -34,6 +35,10 @@ GeneratedStep generate(const Group& group, const Schedule& schedule, bool tuned)
   if (group.anchor.as<ir::GroupedMatmul>() != nullptr) {
     return generate_grouped_matmul(group, schedule, tuned);
   }
+  if (const auto* convolution = group.anchor.as<ir::Convolution>();
+      convolution != nullptr && convolution->groups > 1) {
+    return generate_direct_convolution(group, schedule);
+  }
   if (is_row_operation(group)) {
     return generate_row_operation(group, schedule);
   }
@@ -60,9 +65,10 @@ Generator make_generator(const std::string& architecture, bool portable, Tf32 tf
     };
     capabilities.matmul_splits = choose_splits;
   }
-  if (tuned && enabled("fused-convolution")) {
-    capabilities.fuses_convolution = [tf32](const ir::Value& convolution) {
-      return suits_tensor_cores(tf32, convolution) && can_fuse_convolution(convolution);
+  if (enabled("fused-convolution")) {
+    capabilities.fuses_convolution = [tf32, tuned](const ir::Value& convolution) {
+      return suits_direct_convolution(convolution) ||
+             (tuned && suits_tensor_cores(tf32, convolution) && can_fuse_convolution(convolution));
     };
   }
   if (tuned && enabled("tuned-routines")) {

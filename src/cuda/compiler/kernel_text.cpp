@@ -45,8 +45,9 @@ std::string ChunkPrinter::outside_lanes(int result, const std::function<bool(con
   std::string text;
   for (const int id : printer_->needed_for(result, scope_)) {
     const Instruction& instruction = printer_->at(id);
-    const bool is_ready =
-        std::ranges::all_of(instruction.operands, [&](int operand) { return scope_.contains(operand); });
+    const bool is_ready = std::ranges::all_of(instruction.operands, [&](int operand) {
+      return scope_.contains(operand) && !by_lane_.contains(operand);
+    });
     if (!is_ready || vectors_.contains(id) || instruction.kind == Kind::Reduce ||
         instruction.kind == Kind::Store || !allowed(instruction)) {
       continue;
@@ -59,8 +60,8 @@ std::string ChunkPrinter::outside_lanes(int result, const std::function<bool(con
       const std::string type = fmt::format("Vector<{}, {}>", storage_type(instruction.dtype), lanes_);
       const std::string function =
           load_function_.empty() ? type + "::load" : fmt::format("{}<{}>", load_function_, type);
-      const std::string load =
-          fmt::format("{}(b{} + ({}))", function, instruction.buffer, printer_->index(*start));
+      const std::string load = fmt::format("{}(b{} + ({}))", function, instruction.buffer,
+                                           printer_->position(instruction.buffer, *start));
       text += runs_ == 1 ? fmt::format("const auto v{} = {};\n", id, load)
                          : fmt::format("{} v{}[{}];\n", type, id, runs_) +
                                over_runs(fmt::format("v{}[step] = {};\n", id, load));
@@ -74,6 +75,11 @@ std::string ChunkPrinter::outside_lanes(int result) {
   return outside_lanes(result, [](const Instruction&) { return true; });
 }
 
+void ChunkPrinter::mark_printed_by_lane(int id) {
+  scope_.insert(id);
+  by_lane_.insert(id);
+}
+
 std::string ChunkPrinter::over_lanes(int result, std::string_view use) const {
   return over_runs(over_lanes_of_run(result, use));
 }
@@ -81,6 +87,9 @@ std::string ChunkPrinter::over_lanes(int result, std::string_view use) const {
 std::string ChunkPrinter::over_lanes_of_run(int result, std::string_view use) const {
   const std::string_view run = runs_ == 1 ? "" : "[step]";
   std::string text;
+  for (const int id : by_lane_) {
+    text += printer_->definition(id, fmt::format("v{}.elements[lane]", id));
+  }
   for (const int id : printer_->needed_for(result, scope_)) {
     text += vectors_.contains(id)
                 ? printer_->definition(id, fmt::format("widen(v{}{}.elements[lane])", id, run))
@@ -112,7 +121,7 @@ std::string ChunkPrinter::store_run(int id, std::string_view condition) const {
          over_lanes_of_run(value, fmt::format("v{}.elements[lane] = narrow<{}>(t{});\n", id, type, value)) +
          fmt::format("if ({}{}) {{\nv{}.store(b{} + ({}));\n}}\n", condition,
                      store.operands.size() > 1 ? " && status.is_ok()" : "", id, store.buffer,
-                     printer_->index(*start));
+                     printer_->position(store.buffer, *start));
 }
 
 GeneratedStep assemble(const KernelFrame& frame, const BodyPrinter& printer) {

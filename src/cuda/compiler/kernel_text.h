@@ -43,6 +43,9 @@ class ChunkPrinter {
   /// Notes that the caller has printed instruction `id`.
   void mark_printed(int id) { scope_.insert(id); }
 
+  /// Notes that the caller has defined `v<id>.elements`, with instruction `id`'s value for each lane.
+  void mark_printed_by_lane(int id);
+
   /// Has vectors loaded by `function<Vector>(address)`.
   void load_with(std::string_view function) { load_function_ = function; }
 
@@ -60,6 +63,7 @@ class ChunkPrinter {
   std::string_view load_function_;
   BodyPrinter::Scope scope_;
   std::set<int> vectors_;  ///< Loads that are in scope as vectors.
+  std::set<int> by_lane_;  ///< Those in `scope_` that have a value for each lane.
 };
 
 struct KernelFrame {

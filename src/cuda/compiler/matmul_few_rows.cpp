@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/switches.h"
+#include "cuda/compiler/alternatives.h"
 #include "cuda/compiler/cuda_generator.h"
 #include "cuda/compiler/kernel_text.h"
 #include "cuda/compiler/matmul_epilogue.h"
@@ -11,6 +12,8 @@
 
 namespace castiron::cuda {
 namespace {
+
+constexpr int kVeryFewRows = 3;
 
 // As the kernel has them.
 constexpr int kMostRows = 16;
@@ -36,16 +39,8 @@ static constexpr int kParts = {parts};
 }};
 )";
 
-}  // namespace
-
-bool has_few_rows(const ir::Value& product, std::span<const int64_t> sizes) {
-  return product.as<ir::Matmul>() != nullptr && is_half(product.input(0).dtype()) &&
-         evaluate(product.size(1), sizes) <= kMostRows && enabled("few-rows");
-}
-
-GeneratedStep generate_few_rows(const Group& group, const Schedule& schedule) {
+GeneratedStep generate_for(int rows, const Group& group, const Schedule& schedule) {
   const MatmulShape shape = shape_of(group.anchor, group.pairs_columns);
-  const auto rows = static_cast<int>(std::clamp<int64_t>(range_of(shape.m).upper, 1, kMostRows));
   const int sums_bytes = kWarps * parts_of(rows, 8) * 8 * kRowsOfB * size_of(DType::Float32);
   const int step_bytes = stage_bytes(parts_of(rows * kPitchBytes, kTileRowBytes)) +
                          stage_bytes(parts_of(kRowsOfB * kPitchBytes, kTileRowBytes));
@@ -78,6 +73,27 @@ GeneratedStep generate_few_rows(const Group& group, const Schedule& schedule) {
   frame.threads = kThreads;
   frame.shared_bytes = stages * step_bytes;
   return assemble(frame, printer);
+}
+
+}  // namespace
+
+bool has_few_rows(const ir::Value& product, std::span<const int64_t> sizes) {
+  return product.as<ir::Matmul>() != nullptr && is_half(product.input(0).dtype()) &&
+         evaluate(product.size(1), sizes) <= kMostRows && enabled("few-rows");
+}
+
+GeneratedStep generate_few_rows(const Group& group, const Schedule& schedule) {
+  const Expr rows = group.anchor.size(1);
+  const Range range = range_of(rows);
+  // Room that a's queue does not need goes to the weights'.
+  Alternatives alternatives(rows);
+  for (const int most : {kVeryFewRows, kMostRows}) {
+    if (most >= std::min<int64_t>(range.lower, kMostRows)) {
+      const auto taken = static_cast<int>(std::clamp<int64_t>(range.upper, 1, most));
+      alternatives.add(most, std::to_string(taken), [&] { return generate_for(taken, group, schedule); });
+    }
+  }
+  return std::move(alternatives).finish();
 }
 
 }  // namespace castiron::cuda

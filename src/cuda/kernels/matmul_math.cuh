@@ -21,6 +21,12 @@ inline float exp(float x) {
   return power_of_two(x * kLog2OfE);
 }
 
+/// Takes a subnormal number for zero.
+inline float inverse(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 inline float div(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
@@ -53,8 +59,7 @@ inline float normal_cdf(float x) {
 
 inline float tanh(float x) {
   constexpr float kLinearBelow = 0.01F;
-  float share = 1 + power_of_two(x * (2 * kLog2OfE));
-  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(share));
+  const float share = inverse(1 + power_of_two(x * (2 * kLog2OfE)));
   return fabsf(x) < kLinearBelow ? x : fmaf(share, -2, 1);
 }
 

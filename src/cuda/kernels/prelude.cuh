@@ -170,6 +170,31 @@ union Vector {
   }
 };
 
+/// `start(i)` issues loads, and returns what stores. All start before any finishes, since the compiler cannot
+/// move a load above a store.
+template <int kCount, class Start>
+__forceinline__ void start_then_finish(const Start& start) {
+  if constexpr (kCount > 0) {
+    const auto finish = start(kCount - 1);
+    start_then_finish<kCount - 1>(start);
+    finish();
+  }
+}
+
+/// Gives each thread kCount of the chunks. `start` is as above.
+template <int kCount, int kThreads, class Index, class Start>
+__forceinline__ void for_several_chunks(Index chunks, const Start& start) {
+  const Index first = static_cast<Index>(blockIdx.x) * kCount * kThreads + static_cast<Index>(threadIdx.x);
+  if (first + (kCount - 1) * kThreads < chunks) {
+    start_then_finish<kCount>([&](int i) { return start(first + i * kThreads); });
+    return;
+  }
+#pragma unroll 1
+  for (Index chunk = first; chunk < chunks; chunk += kThreads) {
+    start(chunk)();
+  }
+}
+
 template <class T>
 T exchange_with_lane_xor(T value, int distance) {
   using Exchanged = typename Choice<(sizeof(T) < 4), int, T>::Type;

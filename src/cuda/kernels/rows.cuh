@@ -2,7 +2,8 @@
 #pragma once
 
 #include "cuda/kernels/prelude.cuh"
-// The order matters: this needs the prelude.
+// The order matters: these need the prelude.
+#include "codegen/prelude/scanning.h"
 #include "codegen/prelude/sorting.h"
 
 template <class T>
@@ -11,9 +12,11 @@ T value_of_lane(T value, int lane) {
   return static_cast<T>(__shfl_sync(kWholeWarp, static_cast<Exchanged>(value), lane));
 }
 
-/// Takes a block's worth of columns at a time, and carries the total from each to the next.
+/// Takes a run of columns for each thread at a time, and carries the total from each such stretch to the
+/// next.
 template <class Stored, class Index, class Element, class Total, class Combine>
 void scan_row(Stored* result, Index length, Element element, Total identity, Combine combine) {
+  constexpr int kRun = 4;
   __shared__ Total by_warp[kWarpSize];
   const int thread = static_cast<int>(threadIdx.x);
   const int threads = static_cast<int>(blockDim.x);
@@ -28,9 +31,15 @@ void scan_row(Stored* result, Index length, Element element, Total identity, Com
   };
 
   Total carried = identity;
-  for (Index start = 0; start < length; start += threads) {
-    const Index column = start + thread;
-    const Total in_warp = scan_warp(column < length ? static_cast<Total>(element(column)) : identity);
+  for (Index start = 0; start < length; start += threads * kRun) {
+    const Index first = start + thread * kRun;
+    Total in_run[kRun];
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      const Total own = first + i < length ? static_cast<Total>(element(first + i)) : identity;
+      in_run[i] = i == 0 ? own : combine(in_run[i - 1], own);
+    }
+    const Total in_warp = scan_warp(in_run[kRun - 1]);
     if (lane == kWarpSize - 1) {
       by_warp[thread / kWarpSize] = in_warp;
     }
@@ -39,8 +48,14 @@ void scan_row(Stored* result, Index length, Element element, Total identity, Com
         combine(carried, scan_warp(lane < threads / kWarpSize ? by_warp[lane] : identity));
     __syncthreads();
     const Total before_warp = value_of_lane(up_to_warp, thread / kWarpSize - 1);
-    if (column < length) {
-      result[column] = narrow<Stored>(combine(thread < kWarpSize ? carried : before_warp, in_warp));
+    const Total before_lane = value_of_lane(in_warp, lane - 1);
+    const Total before =
+        combine(thread < kWarpSize ? carried : before_warp, lane == 0 ? identity : before_lane);
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      if (first + i < length) {
+        result[first + i] = narrow<Stored>(combine(before, in_run[i]));
+      }
     }
     carried = value_of_lane(up_to_warp, kWarpSize - 1);
   }

@@ -46,6 +46,11 @@ void check(CUresult result, std::string_view action) {
         "a GPU kernel failed an assertion, such as an index out of range, and CUDA cannot be used again in "
         "this process. Load the engine with check_indices to find the step, and to fail only the call.");
   }
+  if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION) {
+    fail(
+        "this engine's PTX came from a newer NVRTC than the NVIDIA driver supports: install a newer driver, "
+        "or compile for this GPU's own architecture.");
+  }
   if (result != CUDA_SUCCESS) {
     fail("CUDA could not {}: {}.", action, reason_for(driver(), result));
   }

@@ -71,11 +71,26 @@ std::vector<Value> group_norm(const Call& call) {
   require_rank("input", x.rank(), 2);
   const Expr groups = call.size(call.has("group") ? "group" : "num_groups");
   call.sizes().require_equal(mod(x.size(1), groups), 0);
-  const Expr group_size = floor_div(x.size(1), groups) * reduced_count(x, axis_range(2, x.rank()));
-  const Value grouped = ir::reshape(ir::widen(x), {x.size(0), groups, group_size});
-  Normalized normalized = standardize(grouped, {2}, call.real("eps", 1e-5));
-  normalized.value = ir::convert(affine(call, ir::reshape(normalized.value, x.shape()), 1, 2), x.dtype());
-  return with_statistics(call, normalized, {x.size(0), groups});
+  const std::vector<int> places = axis_range(2, x.rank());
+  const Shape by_group{x.size(0), groups, floor_div(x.size(1), groups)};
+  const Shape by_channel = splice(x.shape(), 2, x.rank() - 2, Shape(x.rank() - 2, 1));
+
+  // Each channel is summed first. That keeps x's shape, and so works as well with the channels last in
+  // memory.
+  const auto mean_of_group = [&](const Value& terms) {
+    const Value total = sum(ir::reshape(sum(terms, places), by_group), {2});
+    return total / size_like(total, by_group[2] * reduced_count(x, places));
+  };
+  const auto for_channels = [&](const Value& statistic) {
+    return ir::reshape(ir::stored(ir::broadcast(statistic, by_group)), by_channel);
+  };
+  const Value average = mean_of_group(ir::widen(x));
+  // Were these one value, it would be stored for its two readers.
+  const Value centered = ir::widen(x) - for_channels(average);
+  const Value negated = for_channels(average) - ir::widen(x);
+  const Value inverse_deviation = rsqrt(mean_of_group(negated * negated) + call.real("eps", 1e-5));
+  const Value output = ir::convert(affine(call, centered * for_channels(inverse_deviation), 1, 2), x.dtype());
+  return with_statistics(call, {output, average, inverse_deviation}, {x.size(0), groups});
 }
 
 /// Standardizes each channel with its running statistics.

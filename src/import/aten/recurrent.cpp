@@ -154,8 +154,8 @@ Value run_layer(const Call& call, const Layer& layer, const Value& x, State& sta
   sizes.require_at_most(1, x.size(0));
   const Value from_inputs = apply(x, layer.input_weight, layer.input_bias, sizes);
 
-  // Steps that are written out fuse with each other and can be captured, but each adds kernels to compile.
-  constexpr int64_t kMostUnrolledSteps = 8;
+  // Steps that are written out share their kernels and replay as one graph, but each has to be planned.
+  constexpr int64_t kMostUnrolledSteps = 256;
   if (const std::optional<int64_t> length = x.size(0).constant(); length && *length <= kMostUnrolledSteps) {
     std::vector<Value> outputs;
     for (int64_t time = 0; time < *length; ++time) {
