@@ -1,4 +1,4 @@
-"""Architectures of every kind, at their published widths. Transformers have four layers, to compile sooner."""
+"""Architectures of every kind, at their published widths. Most transformers have only four layers."""
 
 from __future__ import annotations
 

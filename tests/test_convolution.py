@@ -2,10 +2,11 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
-from support import Target, assert_same_bits, build, check, kinds
+from support import Target, assert_same_bits, build, check, kinds, runnable
 
 
 def image(*shape):
@@ -70,12 +71,15 @@ def test_narrow_groups_at_any_size(gpu_target):
     model = nn.Sequential(nn.Conv2d(32, 32, 3, padding=1, groups=32), nn.Conv2d(32, 32, 3, groups=8)).half()
     calls = [image(*shape) for shape in [(2, 32, 40, 48), (1, 32, 5, 7), (5, 32, 101, 33)]]
     sizes = {0: Dim("batch", max=16), 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
-    compiled = check(gpu_target, model, *calls, dynamic_shapes=(sizes,))
+    check(gpu_target, model, *calls, dynamic_shapes=(sizes,))
 
-    # PyTorch's CPU is the reference here, since cuDNN lets an infinity spoil the neighbouring groups too.
-    (spoilt,) = with_infinities(calls[-1:], above=3.9)
-    expected = model.cpu().float()(spoilt.float())
-    assert torch.equal(compiled(spoilt.cuda()).isfinite().cpu(), expected.isfinite())
+
+def test_an_infinity_stays_in_its_group(hopper):
+    """PyTorch's CPU is the reference, since cuDNN lets it spoil the neighbouring groups too."""
+    layer = nn.Conv2d(32, 32, 3, padding=1, groups=8).half()
+    (x,) = with_infinities([image(5, 32, 101, 33)], above=3.9)
+    expected = F.conv2d(x.float(), layer.weight.float(), padding=1, groups=8)
+    assert torch.equal(runnable(hopper, layer, x)(x.cuda()).isfinite().cpu(), expected.isfinite())
 
 
 def test_transposed_and_three_dimensional(gpu_target):

@@ -49,4 +49,4 @@ def test_a_matmul_changes_its_tiles_with_the_rows(target):
     calls = [torch.randn(count + extra, 512).half() for count in counts for extra in (0, 1)]
     rows = {0: Dim("rows", min=1100, max=4097)}
     compiled = check(target, nn.Linear(512, 1024, bias=False).half(), *calls, dynamic_shapes=(rows,))
-    assert kinds(compiled).count("matmul") > 1
+    assert kinds(compiled, plan=-1).count("matmul") > 1

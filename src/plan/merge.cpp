@@ -23,7 +23,9 @@ bool fills_fresh_buffer(const Group& group, const Schedule& schedule) {
 }
 
 bool can_be_by_product(const Group& earlier, const Group& group, const Schedule& schedule) {
-  return !earlier.rows && !earlier.by_product && fills_fresh_buffer(earlier, schedule) &&
+  // A transpose before a norm was given its own kernel on purpose.
+  const bool stays_apart = group.rows && earlier.value.as<ir::Reindex>() != nullptr;
+  return !stays_apart && !earlier.rows && !earlier.by_product && fills_fresh_buffer(earlier, schedule) &&
          fills_fresh_buffer(group, schedule) && has(group.reads, earlier.value) &&
          !has(group.reads_elsewhere, earlier.value) &&
          element_count(earlier.value.shape()) == element_count(group.value.shape()) &&
