@@ -125,8 +125,13 @@ def recurrent(layer: type[nn.Module], batch: int, dtype: torch.dtype, **settings
     return model.to(dtype), (torch.randn(batch, 64, 256, dtype=dtype),)
 
 
-QWEN = {"hidden_size": 1024, "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128}
-SMALL_VOCABULARY = {"vocab_size": 51000}
+QWEN: dict[str, Any] = {
+    "hidden_size": 1024,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+}
+SMALL_VOCABULARY: dict[str, Any] = {"vocab_size": 51000}
 
 # What makes each, and its large batch. The small one is 1.
 ARCHITECTURES: dict[str, tuple[Callable[[int, torch.dtype], Case], int]] = {
