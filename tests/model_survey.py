@@ -119,12 +119,6 @@ SURVEY: dict[str, Callable[[], Case]] = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _experts_in_any_precision(monkeypatch: pytest.MonkeyPatch) -> None:
-    """PyTorch's grouped matmul has no float64 form for the reference, and Hugging Face's fallback has."""
-    monkeypatch.setattr("transformers.integrations.moe._can_use_grouped_mm", lambda *arguments: False)
-
-
 @pytest.mark.parametrize("name", SURVEY)
 def test_on_the_cpu(cpu_target: Target, name: str) -> None:
     SURVEY[name]().roughened().check(cpu_target)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -27,6 +28,21 @@ class MismatchError(Error):
         self.source = source
 
 
+def _grouped_mm(a: Tensor, b: Tensor, offs: Tensor | None = None, *_: Any, **__: Any) -> Tensor:
+    """PyTorch's has no float64 form. What lies after the last group is zero here, and unwritten there."""
+    if offs is None:
+        return a @ b
+    groups = [slice(*ends) for ends in pairwise([0, *offs.tolist()])]
+    if a.dim() == 3:
+        return _grouped_mm(b.mT, a.mT, offs).mT
+    if b.dim() == 2:
+        return torch.stack([a[:, group] @ b[group] for group in groups])
+    result = a.new_zeros(a.shape[0], b.shape[2])
+    for group, matrix in zip(groups, b, strict=True):
+        result[group] = a[group] @ matrix
+    return result
+
+
 class Widen(TorchDispatchMode):
     """Makes every float a float64, including those that the model casts or creates."""
 
@@ -39,6 +55,8 @@ class Widen(TorchDispatchMode):
             return value
 
         args, kwargs = pytree.tree_map(widen, (args, kwargs or {}))
+        if op is torch.ops.aten._grouped_mm.default:
+            op = _grouped_mm
         default_dtype = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64)
         try:
