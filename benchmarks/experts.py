@@ -6,6 +6,7 @@ python -m benchmarks.experts [mlp] [wgrad] [recipes] [layer]
 from __future__ import annotations
 
 import argparse
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -21,7 +22,8 @@ from castiron import ops
 MLP_SIZES = [(16384, 16, 2048, 2048), (65536, 128, 2048, 768), (512, 128, 2048, 768)]
 WGRAD_SIZES = (32768, 8, 4096, 7168)
 LAYER_TOKENS = (64, 8192)
-MILLISECONDS_OF_RUNS = 50
+# Within a tenth of a second these matmuls reach the power limit, so each case gets the same start.
+SECONDS_OF_REST = 0.25
 
 
 def randn(*shape: int, scale: float = 1.0) -> Tensor:
@@ -39,7 +41,8 @@ def counts_of(rows: int, experts: int, is_skewed: bool = False) -> Tensor:
 
 def milliseconds(run: Callable[[], object]) -> float:
     """The median time on the GPU, with its L2 cache flushed between runs."""
-    return float(do_bench(run, warmup=10, rep=MILLISECONDS_OF_RUNS, return_mode="median"))
+    time.sleep(SECONDS_OF_REST)
+    return float(do_bench(run, return_mode="median"))
 
 
 def report(name: str, run: Callable[[], Tensor], inputs: Sequence[Tensor] = ()) -> None:
@@ -103,9 +106,7 @@ def time_wgrad() -> None:
     )
     for format in ("mxfp8", "mxfp4", "nvfp4"):
         operands = ops.quantize(a, format, dim=1), ops.quantize(b, format, dim=0)
-        run = partial(ops.grouped_wgrad, *operands, ends)
-        report(f"Castiron, {format}", run)
-        report(f"Castiron, {format}, in the kernel", partial(run, expand_in_kernel=True))
+        report(f"Castiron, {format}", partial(ops.grouped_wgrad, *operands, ends))
 
 
 def time_layer() -> None:

@@ -11,32 +11,9 @@ from torch import Tensor
 import castiron
 import expert_references as plain
 from castiron import ops
+from expert_arguments import COUNTS, SPARE_ROWS, mlp_arguments
 from operator_support import call, calling, judge, on_target, randn, results_and_gradients
 from support import Target, assert_same_bits
-
-# Empty, single, and ending on either side of a tile.
-COUNTS = (0, 131, 1, 64, 0, 270, 127)
-SPARE_ROWS = 9
-
-
-def mlp_arguments(
-    counts: tuple[int, ...] = COUNTS,
-    widths: tuple[int, int] = (72, 128),
-    *,
-    parts: int = 2,
-    biases: bool = False,
-    spare_rows: int = SPARE_ROWS,
-    dtype: torch.dtype = torch.bfloat16,
-) -> list[Tensor]:
-    """The rows after the last expert's hold NaN, which must reach nothing."""
-    (width, inner), experts, used = widths, len(counts), sum(counts)
-    x = randn(used + spare_rows, width, dtype=dtype)
-    probs = torch.rand(len(x), dtype=torch.promote_types(dtype, torch.float32)).requires_grad_()
-    x.data[used:] = probs.data[used:] = torch.nan
-    w1 = randn(experts, parts * inner, width, dtype=dtype, scale=2 * width**-0.5)
-    w2 = randn(experts, width, inner, dtype=dtype, scale=inner**-0.5)
-    both = [randn(experts, parts * inner, dtype=dtype), randn(experts, width, dtype=dtype)] if biases else []
-    return [x, torch.tensor(counts), probs, w1, w2, *both]
 
 
 @pytest.mark.parametrize(
@@ -86,16 +63,6 @@ def test_linear_in_other_dtypes_and_widths(
     )
 
 
-@pytest.mark.parametrize("widths", [(1280, 1280), (264, 200), (30, 7)])
-@pytest.mark.parametrize("is_transposed", [False, True])
-def test_tiles(gpu_target: Target, widths: tuple[int, int], is_transposed: bool) -> None:
-    """Each block has several tiles, and the weights lie either way."""
-    x, counts, probs, w1, w2, b1, b2 = mlp_arguments((2500, 0, 3, 4000, 129, 1900), widths, biases=True)
-    if is_transposed:
-        w1, w2 = (weight.detach().mT.contiguous().mT.requires_grad_() for weight in (w1, w2))
-    judge(gpu_target, ops.grouped_mlp, plain.grouped_mlp, x, counts, probs, w1, w2, b1, b2)
-
-
 def test_lists_and_inference_give_the_same_bits(target: Target) -> None:
     x, counts, probs, w1, w2 = mlp_arguments()
     training = call(target, ops.grouped_mlp, x, counts, probs, list(w1), list(w2))
@@ -141,34 +108,6 @@ def test_an_expert_is_not_harmed_by_its_neighbours(target: Target) -> None:
     others = [0, 1, 3, 4, 5, 6]
     assert_same_bits([dw[others] for dw in spoilt[-2:]], [dw[others] for dw in clean[-2:]])
     assert spoilt[-1][2].isnan().all()
-
-
-@pytest.mark.parametrize("recipe", [None, "mxfp8", "nvfp4"])
-@pytest.mark.parametrize("bias", ["none", "plain", "scaled"])
-@pytest.mark.parametrize("activation", ["swiglu", "geglu", "srelu", "situ"])
-def test_gradients_repeat_beside_other_work(
-    hopper: Target, activation: str, bias: str, recipe: str | None
-) -> None:
-    on_target(hopper, ())
-    with torch.device("cuda"):
-        parts = 1 if activation == "srelu" else 2
-        arguments = mlp_arguments(
-            (1024,) * 16, (2048, 2048), parts=parts, biases=bias != "none", spare_rows=0
-        )
-        dy, noise = torch.randn_like(arguments[0]), torch.randn(2048, 2048, dtype=torch.bfloat16)
-    inputs = [each for each in arguments if each.requires_grad]
-    other_stream = torch.cuda.Stream()
-
-    def run() -> list[Tensor]:
-        with torch.cuda.stream(other_stream):
-            for _ in range(20):
-                noise @ noise
-        y = ops.grouped_mlp(*arguments, activation=activation, scale_bias=bias == "scaled", recipe=recipe)
-        return [each.view(torch.uint8) for each in (y.detach(), *torch.autograd.grad(y, inputs, dy))]
-
-    first = run()
-    for _ in range(20):
-        assert all(map(torch.equal, run(), first))
 
 
 def test_a_training_step_is_captured(gpu_target: Target) -> None:

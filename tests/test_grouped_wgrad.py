@@ -49,23 +49,26 @@ def test_block_formats(target: Target, format: str, swizzle: bool, in_groups: bo
     options: dict[str, Any] = {"swizzle": swizzle, "offsets": offsets if in_groups else None}
     with calling(target):
         a, b = ops.quantize(a, format, dim=1, **options), ops.quantize(b, format, dim=0, **options)
-        actual = ops.grouped_wgrad(a, b, offsets, expand_in_kernel=swizzle)
+        actual = ops.grouped_wgrad(a, b, offsets)
     expected = exact(a.dequantize(), b.dequantize(), offsets)
     torch.testing.assert_close(actual.cpu().double(), expected, rtol=1e-5, atol=1e-4)
 
 
-@pytest.mark.parametrize(("format", "in_groups"), [("mxfp8", True), ("nvfp4", False)])
-def test_the_kernel_expands_as_dequantize_does(hopper: Target, format: str, in_groups: bool) -> None:
+@pytest.mark.parametrize("format", plain.FORMATS)
+@pytest.mark.parametrize(("in_groups", "m", "n"), [(True, 1000, 1544), (False, 1024, 1536), (False, 7, 131)])
+def test_the_kernel_expands_as_dequantize_does(
+    hopper: Target, format: str, in_groups: bool, m: int, n: int
+) -> None:
     """Each block has several tiles, groups start at odd tokens, and one element is NaN."""
     ends = torch.tensor([1, 1, 700, 1501, 1502, 2900])
-    a, b, offsets = on_target(hopper, (torch.randn(3001, 1000).T, torch.randn(3001, 1544), ends))
+    a, b, offsets = on_target(hopper, (torch.randn(3001, m).T, torch.randn(3001, n), ends))
     a, b = (
         ops.quantize(x, format, dim, offsets=offsets if in_groups else None) for x, dim in ((a, 1), (b, 0))
     )
     if format == "mxfp8":
         b.data.view(torch.uint8)[700, 5] = 0x7F
     with calling(hopper):
-        actual = ops.grouped_wgrad(a, b, offsets, expand_in_kernel=True)
+        actual = ops.grouped_wgrad(a, b, offsets)
     expected = exact(a.dequantize(), b.dequantize(), offsets)
     torch.testing.assert_close(actual.cpu().double(), expected, rtol=1e-5, atol=1e-3, equal_nan=True)
 

@@ -12,12 +12,21 @@ Value matmul_by_row_groups(const Value& a, const Value& b, const Value& ends, DT
 /// a[m, k] and b[n, k] give [groups, m, n].
 Value matmul_by_depth_groups(const Value& a, const Value& b, const Value& ends, DType dtype);
 
-/// Along k, so many elements of a block-scaled operand have the same scales.
-constexpr int kScaledRun = 16;
+/// Along k, so many elements of a block-scaled operand with such data have the same scales: its formats'
+/// shortest block.
+constexpr int scaled_run(DType data) {
+  constexpr int kFourBitRun = 16;
+  return data == DType::UInt8 ? kFourBitRun : 2 * kFourBitRun;
+}
+
+// What `fit_grouped_matmuls` pads such a matmul to.
+constexpr int kScaledColumns = 8;    ///< The result's columns are a multiple of this.
+constexpr int kScalesTogether = 64;  ///< So is the width of the scales.
+constexpr int kSpareRuns = 4;        ///< So many runs of NaN follow the scales.
 
 struct ScaledOperand {
   Value data;        ///< [k, width] of float8, or [k / 2, width] of uint8 with two E2M1 codes in each.
-  Value scales;      ///< [runs, width] of bfloat16. A run beyond them takes the last.
+  Value scales;      ///< [runs, width] of bfloat16. A run beyond them is NaN.
   Value first_runs;  ///< [groups]: the run that starts at each group's origin. The next ones follow it.
 };
 
@@ -38,7 +47,15 @@ enum ScaledInput : uint8_t {
 };
 
 inline bool has_scaled_operands(const Value& matmul) {
-  return matmul->inputs.size() > kScalesOfA;
+  return matmul->inputs.size() > kOrigins;
+}
+
+/// Any other that runs on a back end's own mainloop has one more input: an int32 of zero, in which its kernel
+/// counts the tiles. It leaves it at zero.
+constexpr int kTileCounter = 3;
+
+inline bool has_tile_counter(const Value& matmul) {
+  return matmul->inputs.size() == kTileCounter + 1;
 }
 
 /// The group of each position in [0, length). One after the last group gets the number of groups.

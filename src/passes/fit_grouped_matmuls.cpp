@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 
 #include "ir/builder.h"
 #include "ir/grouped_matmul.h"
@@ -37,16 +38,14 @@ Value reduced_sum(const Value& matmul) {
   return ir::convert(ir::reshape(ir::reduce(ir::ReduceOp::Sum, terms, {3}), matmul.shape()), matmul.dtype());
 }
 
-// Zeros that fill each row up to the next alignment.
-Expr padding_of(const Value& x) {
-  const int64_t aligned_elements = kTensorAlignment / size_of(x.dtype());
-  return ceil_div(x.size(-1), aligned_elements) * aligned_elements - x.size(-1);
+Expr padding_to(const Expr& size, int64_t multiple) {
+  return ceil_div(size, multiple) * multiple - size;
 }
 
 // `matrices` with rows that are contiguous, aligned, apart and padded.
 Value with_whole_rows(const Value& matrices) {
   const Expr& length = matrices.size(2);
-  const Expr padding = padding_of(matrices);
+  const Expr padding = padding_to(length, kTensorAlignment / size_of(matrices.dtype()));
   const auto is_apart = [&](int axis) {
     return matrices.size(axis) == 1 || provably_less_equal(length, ir::as_strided(matrices)->strides[axis]);
   };
@@ -67,12 +66,20 @@ Value dense(const Value& x) {
   return x.as<ir::Reindex>() != nullptr ? ir::stored(x) : x;
 }
 
-// The kernel that expands operands is built on the back end's own mainloop, and stores whole chunks.
+bool has_own_mainloop(const Capabilities& capabilities) {
+  return capabilities.matmul_splits != nullptr;
+}
+
+Value padded_scales(const Value& scales) {
+  const Value nan = ir::constant(std::numeric_limits<double>::quiet_NaN(), scales.dtype());
+  const Value wide = ir::pad(scales, 1, 0, padding_to(scales.size(1), ir::kScalesTogether), nan);
+  return ir::pad(wide, 0, 0, ir::kSpareRuns, nan);
+}
+
+// The kernel that expands operands is built on the back end's own mainloop.
 Value fit_scaled(const Value& matmul, const Capabilities& capabilities) {
-  const bool has_own_mainloop = capabilities.matmul_splits != nullptr;
   const Value& plain = matmul.input(ir::kPlainProduct);
-  if (!has_own_mainloop || padding_of(matmul.input(ir::kScalesOfB)) != 0 ||
-      ir::may_be_empty(matmul.input(0))) {
+  if (!has_own_mainloop(capabilities) || ir::may_be_empty(matmul.input(0))) {
     return plain;
   }
   std::vector<Value> inputs;
@@ -81,9 +88,12 @@ Value fit_scaled(const Value& matmul, const Capabilities& capabilities) {
   }
   std::transform(matmul->inputs.begin() + 2, matmul->inputs.begin() + ir::kPlainProduct,
                  std::back_inserter(inputs), dense);
-  Value& scales = inputs[ir::kScalesOfA];
-  scales = dense(ir::pad(scales, 1, 0, padding_of(scales), ir::constant(0.0, scales.dtype())));
-  return {plain->op, matmul.dtype(), matmul.shape(), inputs};
+  for (const int scales : {ir::kScalesOfA, ir::kScalesOfB}) {
+    inputs[scales] = padded_scales(matmul.input(scales));
+  }
+  Shape shape = matmul.shape();
+  shape[2] = shape[2] + padding_to(shape[2], ir::kScaledColumns);
+  return ir::slice(Value(plain->op, matmul.dtype(), shape, inputs), 2, 0, matmul.size(2));
 }
 
 // Operands are never contiguous along the axis that is cut: a group could then start at any alignment.
@@ -104,9 +114,13 @@ Value fit(const Value& matmul, const Capabilities& capabilities) {
   const bool b_is_transposed = view_of_b && view_of_b->strides[1] == 1 && b.size(2) != 1;
   ir::GroupedMatmul op = *matmul.as<ir::GroupedMatmul>();
   op.fused = capabilities.fuses_grouped_matmuls;
-  const Value product(op, dtype == a.dtype() ? matmul.dtype() : dtype, matmul.shape(),
-                      {laid_out(a, dtype, cuts_rows(matmul)),
-                       laid_out(b, dtype, cuts_rows(matmul) && !b_is_transposed), dense(matmul.input(2))});
+  std::vector<Value> inputs{laid_out(a, dtype, cuts_rows(matmul)),
+                            laid_out(b, dtype, cuts_rows(matmul) && !b_is_transposed),
+                            dense(matmul.input(2))};
+  if (has_own_mainloop(capabilities) && is_half(dtype)) {
+    inputs.push_back(ir::stored(ir::constant(0.0, DType::Int32, {1})));
+  }
+  const Value product(op, dtype == a.dtype() ? matmul.dtype() : dtype, matmul.shape(), inputs);
   return ir::convert(product, matmul.dtype());
 }
 

@@ -6,8 +6,11 @@
 #include <utility>
 
 #include "base/switches.h"
+#include "ir/group_sums.h"
+#include "ir/grouped_matmul.h"
 #include "ir/index_analysis.h"
-#include "plan/access.h"
+#include "ir/routine.h"
+#include "plan/product_reads.h"
 
 namespace castiron {
 namespace {
@@ -16,7 +19,7 @@ using ir::Value;
 
 // The kernel unrolls its epilogue over all of a thread's sums.
 constexpr size_t kMostMembers = 16;
-constexpr int kMostCostOfMember = 150;
+constexpr size_t kMostSummedStores = 2;
 
 std::vector<Value> stored_by(const Group& group) {
   std::vector<Value> stored = group.destinations();
@@ -28,65 +31,16 @@ bool reads_result(const Group& later, const Group& earlier) {
   return std::ranges::any_of(stored_by(earlier), [&](const Value& value) { return has(later.reads, value); });
 }
 
-// The elements of a matmul that one element of a group needs, were all the members between recomputed.
-class ProductReads {
- public:
-  ProductReads(const std::vector<Group>& members, const Group& group, const Schedule& schedule)
-      : product_(members.front().anchor), schedule_(&schedule), loaded_(group.reads) {
-    for (const Group& member : members) {
-      loaded_.insert(loaded_.end(), member.reads.begin(), member.reads.end());
-      computed_.push_back(member.destination);
-    }
-    if (group.rows) {
-      summed_column_ = coordinates_of(domain_of(group)).back();
-    }
-    follow(group.value, coordinates_of(group.value.shape()));
+bool sums(const Group& group) {
+  return group.rows || sums_bands(group);
+}
+
+// Either a thread's chunk has whole pairs, or the kernels fetch each part of b apart. They fetch so many
+// columns at a time, which must stay within a run.
+bool can_pair_runs(const Value& product, int64_t run) {
+  if (run > 0 && run < kChunkColumns) {
+    return kChunkColumns % run == 0 && provably_divisible(product.size(2), kChunkColumns);
   }
-
-  bool fits_epilogue() const { return is_possible_ && cost_ <= kMostCostOfMember; }
-  std::vector<Shape> indices() const { return {indices_.begin(), indices_.end()}; }
-
- private:
-  void follow(const Value& node, Shape index) {
-    if ((has(loaded_, node) && !has(computed_, node)) || !seen_.emplace(node.node(), index).second) {
-      return;
-    }
-    if (node == product_) {
-      indices_.insert(index);
-    } else if (const auto* reduce = node.as<ir::Reduce>()) {
-      is_possible_ = is_possible_ && summed_column_ && reduce->op == ir::ReduceOp::Sum &&
-                     node.dtype() == DType::Float32 && !schedule_->unrolled.contains(node.node());
-      index.push_back(std::exchange(summed_column_, std::nullopt).value_or(0));
-      follow(node.input(0), index);
-    } else if (node.as<ir::Gather>() != nullptr) {
-      is_possible_ = is_possible_ && !has(computed_, ir::base_of(node.input(0)));
-      for (const Value& positions : std::span(node->inputs).subspan(1)) {
-        follow(positions, index);
-      }
-    } else {
-      const auto* elementwise = node.as<ir::Elementwise>();
-      cost_ += elementwise != nullptr ? ir::facts_of(elementwise->op).cost : 0;
-      const std::vector<Access> accesses = accesses_of(node, index);
-      for (size_t input = 0; input < accesses.size(); ++input) {
-        follow(node->inputs[input], accesses[input].index);
-      }
-    }
-  }
-
-  Value product_;
-  const Schedule* schedule_;
-  std::vector<Value> loaded_;
-  std::vector<Value> computed_;
-  std::optional<Expr> summed_column_;  ///< Until the one sum that may use it is found.
-  std::set<std::pair<const ir::Node*, Shape>> seen_;
-  std::set<Shape> indices_;
-  int cost_ = 0;
-  bool is_possible_ = true;
-};
-
-// The kernels fetch b by so many columns at a time, and a fetch must stay within a run.
-bool can_fetch_runs(const Value& product, int64_t run) {
-  constexpr int64_t kChunkColumns = 8;
   const int64_t fetched_columns = ir::as_strided(product.input(1))->strides[2] == 1 ? 32 : 64;
   return run > 0 && provably_divisible(product.size(2), 2 * run) &&
          run % (product.size(2) == 2 * run ? kChunkColumns : fetched_columns) == 0;
@@ -105,6 +59,9 @@ class Epilogue {
   }
 
   bool try_to_take(Group group) {
+    if (sums_bands(group)) {
+      return try_to_take_bands(group);
+    }
     const auto is_in_the_way = [&](const Group& member) {
       return overwrites(group, member) || (reads_result(group, member) && !can_be_recomputed(member));
     };
@@ -113,8 +70,12 @@ class Epilogue {
         std::ranges::any_of(members_, is_in_the_way)) {
       return false;
     }
-    const ProductReads reads(members_, group, *schedule_);
-    if (!reads.fits_epilogue() || !find_place(group, reads.indices())) {
+    const std::optional<std::vector<Shape>> reads = product_reads(members_, group, *schedule_);
+    if (!reads) {
+      return false;
+    }
+    const bool combines_columns = group.rows || reads->size() > 1;
+    if ((combines_columns && ir::has_scaled_operands(product())) || !find_place(group, *reads)) {
       return false;
     }
     members_.push_back(std::move(group));
@@ -125,7 +86,10 @@ class Epilogue {
   Group step(const std::vector<const Group*>& after) const {
     std::vector<Group> stored;
     std::ranges::copy_if(members_, std::back_inserter(stored), [&](const Group& member) {
-      return schedule_->buffer_of(member.destination) ||
+      const auto sums_it = [&](const Group& other) {
+        return sums_bands(other) && reads_result(other, member);
+      };
+      return schedule_->buffer_of(member.destination) || std::ranges::any_of(members_, sums_it) ||
              std::ranges::any_of(after, [&](const Group* later) { return reads_result(*later, member); });
     });
     Group step = stored.front();
@@ -161,7 +125,29 @@ class Epilogue {
   // One that is written in place destroys what it was computed from.
   bool can_be_recomputed(const Group& member) const {
     const std::optional<Buffer> buffer = schedule_->buffer_of(member.destination);
-    return member.value == member.destination && !member.rows && (!buffer || buffer->space == Space::Output);
+    return member.value == member.destination && !sums(member) && (!buffer || buffer->space == Space::Output);
+  }
+
+  // Members must store all that is summed, each with the matmul's own rows and columns.
+  bool try_to_take_bands(const Group& group) {
+    const Value& summed = ir::input_named(group.anchor, "x");
+    std::vector<Group> writers;
+    std::ranges::copy_if(members_, std::back_inserter(writers),
+                         [&](const Group& member) { return member.destination == ir::storage_for(summed); });
+    const auto is_in_order = [](const Group& member) {
+      const Shape& shape = member.value.shape();
+      return !member.rows && member.anchor_position == rejoin(flatten(coordinates_of(shape), shape));
+    };
+    const Shape& shape = product().shape();
+    if (product().as<ir::GroupedMatmul>()->axis != ir::GroupedMatmul::Axis::Rows || run_ != 0 ||
+        ir::input_named(group.anchor, "ends") != product().input(2) ||
+        !provably_divisible(shape[2], kChunkColumns) || writers.size() > kMostSummedStores ||
+        summed.shape() != Shape{shape[1], shape[2] * std::ssize(writers)} ||
+        !std::ranges::all_of(writers, is_in_order) || std::ranges::any_of(members_, sums_bands)) {
+      return false;
+    }
+    members_.push_back(group);
+    return true;
   }
 
   bool find_place(Group& group, const std::vector<Shape>& indices) {
@@ -191,8 +177,7 @@ class Epilogue {
       std::swap(first, second);
     }
     const int64_t run = (second[2] - first[2]).constant().value_or(0);
-    const auto sums = [](const Group& member) { return member.rows.has_value(); };
-    if (!can_fetch_runs(product(), run) || (run_ != 0 && run_ != run) || sums(group) ||
+    if (!can_pair_runs(product(), run) || (run_ != 0 && run_ != run) || sums(group) ||
         std::ranges::any_of(members_, sums) || first[0] != second[0] || first[1] != second[1]) {
       return false;
     }
@@ -260,6 +245,10 @@ std::vector<Group> with_epilogue(std::span<const Group> groups, const Schedule& 
 
 Expr column_of_pair(const Expr& pair, int part, int64_t run) {
   return floor_div(pair, run) * (2 * run) + mod(pair, run) + part * run;
+}
+
+bool sums_bands(const Group& member) {
+  return member.anchor && ir::sums_bands(member.anchor);
 }
 
 Shape domain_of(const Group& member) {

@@ -66,7 +66,7 @@ def mlp_gradients(
     x, split_sizes, probs, w1, w2, _, b2 = tensors
     needs = dict(zip(MlpTensors._fields, needed, strict=False))
     activation, constants, interleave, scale_bias, recipe = options
-    d_inner, hidden, d_probs = activation_backward_op(
+    d_inner, hidden, d_probs, d_b1 = activation_backward_op(
         dy,
         split_sizes,
         probs,
@@ -77,6 +77,7 @@ def mlp_gradients(
         constants,
         interleave,
         recipe,
+        needs["b1"],
     )
     ends = _ends_of(split_sizes, x)
     return (
@@ -85,7 +86,7 @@ def mlp_gradients(
         d_probs if needs["probs"] else None,
         weight_gradient("w1", WeightGradient(d_inner, x, ends, recipe)) if needs["w1"] else None,
         weight_gradient("w2", WeightGradient(dy, hidden, ends, recipe)) if needs["w2"] else None,
-        bias_grad_op(d_inner, ends, None) if needs["b1"] else None,
+        d_b1 if needs["b1"] else None,
         bias_grad_op(dy, ends, probs if scale_bias else None) if needs["b2"] else None,
     )
 
@@ -227,12 +228,14 @@ def activation_backward_op(
     constants: list[float],
     interleave: int | None,
     recipe: str | None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Gives the gradient of `inner`, the second layer's input, and the gradient of `probs`."""
+    has_bias: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Gives the gradient of `inner`, the second layer's input, and the gradients of `probs` and of `b1`."""
     _check_tokens("dy", dy, split_sizes, recipe)
     _check_layer(("w2", "scaled_bias"), w2, scaled_bias, [split_sizes.shape[0], dy.shape[1], None], dy.dtype)
     rows, width = dy.shape[0], w2.shape[2]
     require_tensor("inner", inner, shape=[rows, width * inner_parts(activation)], dtypes=(dy.dtype,))
     require_tensor("probs", probs, shape=[rows], dtypes=FLOATS)
     d_probs = dy.new_empty(0) if probs is None else probs.new_empty(rows)
-    return inner.new_empty(inner.shape), dy.new_empty(rows, width), d_probs
+    d_bias = dy.new_empty((split_sizes.shape[0], inner.shape[1]) if has_bias else 0)
+    return inner.new_empty(inner.shape), dy.new_empty(rows, width), d_probs, d_bias

@@ -37,7 +37,6 @@ def grouped_wgrad(  # type: ignore[misc]  # the overloads leave the options out
     global_scale_a: Tensor | None = None,
     global_scale_b: Tensor | None = None,
     input_order: str = "tensor2d",
-    expand_in_kernel: bool = False,
 ) -> Tensor | Sequence[Tensor]:
     """For each expert `e`, `a[:, start:end] @ b[start:end]`, where `end` is `offsets[e]`. It has no gradient.
 
@@ -49,7 +48,6 @@ def grouped_wgrad(  # type: ignore[misc]  # the overloads leave the options out
         global_scale_a, global_scale_b: float32 factors, one for each expert or one for all.
         input_order: "tensor_ragged" says that `a`, and `b` transposed, hold each expert's matrix whole in
             memory, one after another.
-        expand_in_kernel: On sm_90, spares the bfloat16 copies of quantised operands, but takes longer.
     """
     require_choice("input_order", input_order, _INPUT_ORDERS)
     require(out is not None or not accumulate, lambda: "'accumulate' needs an 'out' to add to.")
@@ -75,7 +73,6 @@ def grouped_wgrad(  # type: ignore[misc]  # the overloads leave the options out
         [factor.detach() for factor in factors.values() if factor is not None],
         format_a,
         input_order == "tensor_ragged",
-        expand_in_kernel,
         blocks_at_offsets,
     )
     if out is None:
@@ -161,7 +158,6 @@ def wgrad_op(
     factors: list[Tensor],
     format: str | None,
     ragged: bool,
-    expand_in_kernel: bool,
     blocks_at_offsets: bool,
     out_dtype: torch.dtype,
 ) -> Tensor:
@@ -190,7 +186,6 @@ def wgrad_into_op(
     factors: list[Tensor],
     format: str | None,
     ragged: bool,
-    expand_in_kernel: bool,
     blocks_at_offsets: bool,
     out: list[Tensor],
     accumulate: bool,

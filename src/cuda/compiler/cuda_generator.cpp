@@ -33,7 +33,7 @@ GeneratedStep generate(const Group& group, const Schedule& schedule, bool tuned)
     return generate_routine(group, schedule, tuned);
   }
   if (group.anchor.as<ir::GroupedMatmul>() != nullptr) {
-    return generate_grouped_matmul(group, schedule, tuned);
+    return generate_grouped_matmul(group, schedule);
   }
   if (const auto* convolution = group.anchor.as<ir::Convolution>();
       convolution != nullptr && convolution->groups > 1) {

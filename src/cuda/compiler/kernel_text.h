@@ -45,6 +45,8 @@ class ChunkPrinter {
 
   /// Notes that the caller has defined `v<id>.elements`, with instruction `id`'s value for each lane.
   void mark_printed_by_lane(int id);
+  /// Notes that the caller defines the vector "v<id>" for a load, before any loop over the lanes.
+  void mark_loaded(int id) { vectors_.insert(id); }
 
   /// Has vectors loaded by `function<Vector>(address)`.
   void load_with(std::string_view function) { load_function_ = function; }

@@ -102,18 +102,6 @@ bool fit_registers(MatmulTiling& tiling, const MatmulProblem& problem) {
   return fits_at_launch && needed <= available;
 }
 
-bool fit(MatmulTiling& tiling, const MatmulProblem& problem) {
-  tiling.lanes = problem.most_lanes;
-  while (tiling.columns / problem.parts % (4 * tiling.lanes) != 0) {
-    tiling.lanes /= 2;
-  }
-  tiling.copied_rows = static_cast<int>(std::min<int64_t>(tiling.rows(), problem.most_m));
-  const bool has_stages = fit_stages(tiling, problem);
-  const int results = tiling.slabs * tiling.columns / 2 / problem.parts;
-  return fit_registers(tiling, problem) && has_stages &&
-         results * problem.epilogue.instructions <= kMostEpilogueInstructions;
-}
-
 std::vector<MatmulTiling> all_tilings() {
   constexpr std::array<MatmulTiling, 7> kConsumers{
       {{1, 1}, {1, 2}, {2, 1}, {2, 2}, {3, 1}, {2, 1, /*takes_turns=*/true}, {2, 2, /*takes_turns=*/true}}};
@@ -189,6 +177,18 @@ int MatmulTiling::shared_bytes() const {
 std::string MatmulTiling::name() const {
   return fmt::format("{}x{}x{}{}{}{}", warpgroups, slabs * kSlabRows, columns, takes_turns ? "-turns" : "",
                      cluster_blocks > 1 ? "-cluster" : "", shares_multiprocessor ? "-half" : "");
+}
+
+bool fit(MatmulTiling& tiling, const MatmulProblem& problem) {
+  tiling.lanes = problem.most_lanes;
+  while (tiling.columns / problem.parts % (4 * tiling.lanes) != 0) {
+    tiling.lanes /= 2;
+  }
+  tiling.copied_rows = static_cast<int>(std::min<int64_t>(tiling.rows(), problem.most_m));
+  const bool has_stages = fit_stages(tiling, problem);
+  const int results = tiling.slabs * tiling.columns / 2 / problem.parts;
+  return fit_registers(tiling, problem) && has_stages &&
+         results * problem.epilogue.instructions <= kMostEpilogueInstructions;
 }
 
 std::vector<MatmulTiling> possible_tilings(const MatmulProblem& problem) {

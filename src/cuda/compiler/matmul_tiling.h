@@ -96,6 +96,9 @@ struct MatmulTiling {
   std::string name() const;
 };
 
+/// Fills in what follows from the problem. False if the tiling does not fit in registers and shared memory.
+bool fit(MatmulTiling& tiling, const MatmulProblem& problem);
+
 /// All that fit in registers and shared memory. There is always one.
 std::vector<MatmulTiling> possible_tilings(const MatmulProblem& problem);
 

@@ -153,7 +153,8 @@ void rebuild_those_that_spill(const std::vector<KernelSource>& sources, std::vec
   std::vector<std::string> texts;
   for (size_t i = 0; i < sources.size(); ++i) {
     const std::string& kind = sources[i].kernel.kind;
-    if ((kind == "matmul" || kind == "convolution") && spill_bytes(built[i]) > 0) {
+    if ((kind == "matmul" || kind == "convolution" || kind == "grouped_matmul") &&
+        spill_bytes(built[i]) > 0) {
       spilling.push_back(i);
       texts.push_back("#define CASTIRON_FRUGAL\n" + sources[i].named_text());
     }

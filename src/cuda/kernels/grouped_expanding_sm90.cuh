@@ -1,286 +1,278 @@
-// A matmul with groups along k, of block-scaled operands. The producer warps expand them to bfloat16 on their
-// way to the mainloop's queues. ir/grouped_matmul.h describes the operands.
+// A matmul with groups along k, of block-scaled operands. It expands them to bfloat16 as it goes.
 //
-// Each producer warp takes a few rows of every step. They lie within one run, and so have the same scales. It
-// fetches their bytes through a queue of its own.
+// Only b passes through shared memory a second time: its bandwidth would not suffice for both. One thread
+// fetches the packed steps. A warpgroup of expanders turns b's part of each into a transposed tile. The
+// consumers expand their own rows of a, straight into the registers that wgmma reads.
 //
 // Besides what grouped_tiles.cuh lists, a Config has:
 //   Packed: Float8E4M3, Float8E5M2, or UInt8 for two E2M1 codes
-//   kExpanderWarps, kExpanderRegisters: of the producers
+//   kRunLength: so many elements along k share a scale
+//   kPackedRows: of 128 bytes, in each stage of the packed steps' queue, of which there are A::kStages
+//   kExpanderRegisters, kFetcherRegisters
+//   multiply(sums, a, b): one wgmma, with a in registers
 #pragma once
 
-#include "cuda/kernels/ampere.cuh"
-#include "cuda/kernels/grouped_matmul_sm90.cuh"
-
-constexpr int kRunLength = 16;
-constexpr int kBoxWidth = kTileRowBytes;  // Of the packed operands.
-constexpr int kPackedStages = 3;
+#include "cuda/kernels/grouped_packed_step.cuh"
 
 struct ScaledOperand {
-  const TensorMap& map;
-  const BFloat16* scales;
-  int runs;
-  int pitch;  ///< Of the scales.
+  const TensorMap& elements;
+  const TensorMap& scales;
+  int last_run;  ///< From here on, a step's scales are all NaN.
   const Int64* first_runs;
-  const Int64* origins;  ///< The same for both operands.
 };
 
-/// Tiles whose steps start at their group's origin.
-template <class Config>
-struct TilesFromOrigins : GroupedTiles<Config> {
-  const Int64* origins;
+/// A tile whose steps start at its group's origin, which may be before the group's own start.
+struct ScaledTile : GroupedTile {
+  int origin;
 
-  GroupedTile tile() const {
-    GroupedTile tile = GroupedTiles<Config>::tile();
-    const int origin = __shfl_sync(kWholeWarp, static_cast<int>(origins[tile.group]), 0);
-    tile.depth += tile.depth > 0 ? tile.first_k - origin : 0;
-    tile.first_k = origin;
-    return tile;
+  int steps() const {
+    return depth > 0 ? natural_div(first_k + depth - origin + kStepDepth - 1, kStepDepth) : 0;
   }
-
-  /// Where the group itself starts.
-  int first_own_k() const { return GroupedTiles<Config>::tile().first_k; }
 };
 
-inline UInt32 multiply_pairs(UInt32 a, UInt32 b) {
-  asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-  return a;
-}
-
-/// The low or high two of a word's four elements, as bfloat16. Each byte holds one: an E2M1 code in its low
-/// half.
-template <class Packed>
-UInt32 widen_pair(UInt32 word, bool is_high) {
-  if constexpr (kSame<Packed, UInt8>) {
-    // The sign and the magnitude move to their places. That is the value over 2^126.
-    constexpr UInt32 kTwoToThe126 = 0x7e807e80;
-    const UInt32 codes = __byte_perm(word, 0, is_high ? 0x4342 : 0x4140);
-    return multiply_pairs(codes * ((1 << 12) + (1 << 6)) & 0x81c081c0, kTwoToThe126);
-  } else {
-    const auto pair = static_cast<UInt16>(is_high ? word >> 16 : word);
-    UInt32 halves = 0;
-    if constexpr (kSame<Packed, Float8E4M3>) {
-      asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
-    } else {
-      asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(halves) : "h"(pair));
-    }
-    return pack_pair<BFloat16>(widen(Half{static_cast<UInt16>(halves)}),
-                               widen(Half{static_cast<UInt16>(halves >> 16)}));
-  }
-}
-
-/// The offset of a byte in a tile with the 128-byte swizzle.
-inline int swizzled(int row, int byte) {
-  return row * kTileRowBytes + (byte ^ (row % 8 * 16));
-}
-
-/// One producer warp. A lane takes 8 columns of each box, in every other one of the warp's rows.
-template <class Config>
-class Expander {
- public:
-  static constexpr int kBoxesOfA = Config::kTileRows / kBoxWidth;
-  static constexpr int kBoxes = kBoxesOfA + Config::kTileColumns / kBoxWidth;
-  static constexpr int kRows = kStepDepth / Config::kExpanderWarps;
-  using Queue = TileQueue<kBoxes * kRows, kPackedStages>;
-
-  Expander(const ScaledOperand& a, const ScaledOperand& b, Queue queue, char* shared, int warp,
-           const TilesFromOrigins<Config>& tiles)
-      : a_(a), b_(b), shared_(shared), own_k_(warp * kRows), fetched_(queue), fetched_tiles_(tiles) {}
-
-  template <class QueueA, class QueueB>
-  __forceinline__ void run(QueueA a, QueueB b, TilesFromOrigins<Config> tiles) {
-    Queue packed = fetched_;
-#pragma unroll 1
-    for (int stage = 0; stage < kPackedStages; ++stage) {
-      fetch_next();
-    }
-    while (tiles.advance()) {
-      const GroupedTile tile = tiles.tile();
-      const int first_runs[] = {static_cast<int>(a_.first_runs[tile.group]),
-                                static_cast<int>(b_.first_runs[tile.group])};
-      const int start = tiles.first_own_k();
-      Scales next = scales_at(tile, first_runs, own_k_);
-#pragma unroll 1
-      for (int k = own_k_; k - own_k_ < tile.depth;
-           k += kStepDepth, packed.advance(), a.advance(), b.advance()) {
-        const Scales scales = next;
-        next = scales_at(tile, first_runs, k + kStepDepth);
-        packed.filled().wait(packed.parity);
-        a.emptied().wait(a.parity ^ 1);
-        b.emptied().wait(b.parity ^ 1);
-        const auto panels_of = [&](int box) {
-          return box < kBoxesOfA ? a.tile() + box * kBoxBytes : b.tile() + (box - kBoxesOfA) * kBoxBytes;
-        };
-        const int first_k = tile.first_k + k;
+/// Stands in for `epilogue` where both the rows and the columns of the sums are in the order of fragments. A
+/// thread then has four neighbouring columns from each half of a strip. It swaps one four with its neighbour.
+template <class Config, class Epilogue>
+__forceinline__ auto start_in_order(const Epilogue& epilogue, const GroupedSizes& sizes, int group, int row,
+                                    int chunk) {
+  constexpr int kFour = Config::kLanes / 2;
+  const bool is_odd = threadIdx.x % 2 != 0;
+  const int own_row = evens_first(row);
+  const int own_chunk = chunk - natural_mod(chunk, 4) + natural_mod(chunk, 4) / 2 + (is_odd ? 2 : 0);
+  const int chunks = natural_div(sizes.n, Config::kLanes);
+  const bool exists =
+      (Config::kFillsRows || own_row < sizes.m) && (Config::kFillsColumns || own_chunk < chunks);
+  const auto finish = epilogue(group, exists ? own_row : 0, exists ? own_chunk : 0);
+  return [=](const auto& values, bool is_own) {
+    float ordered[1][Config::kLanes];
 #pragma unroll
-        for (int box = 0; box < kBoxes; ++box) {
-          expand(packed.tile() + box * kRows * kTileRowBytes, panels_of(box), first_k, scales.of_box[box]);
+    for (int lane = 0; lane < kFour; ++lane) {
+      const float first = values[0][lane / 2 + lane % 2 * 2];
+      const float second = values[0][kFour + lane / 2 + lane % 2 * 2];
+      const float received = exchange_with_lane_xor(is_odd ? first : second, 1);
+      ordered[0][lane] = is_odd ? received : first;
+      ordered[0][kFour + lane] = is_odd ? second : received;
+    }
+    finish(ordered, is_own && exists);
+  };
+}
+
+template <class Config>
+class ExpandingMatmul {
+ public:
+  static constexpr int kConsumerWarps = Config::kWarpgroups * kWarpsInGroup;
+
+  ExpandingMatmul(char* shared, const GroupedTiles<Config>& tiles, const Int64* origins)
+      : shared_(shared),
+        packed_{shared_address(shared), shared_address(shared) + PackedQueue::kBytes + QueueB::kBytes},
+        b_{packed_.tiles + PackedQueue::kBytes, packed_.barriers + PackedQueue::kBarrierBytes},
+        tiles_(tiles),
+        origins_(origins) {}
+
+  /// Called by a whole warp.
+  void initialize() const {
+    packed_.initialize(kConsumerWarps + kWarpsInGroup);
+    b_.initialize(kConsumerWarps, /*producers=*/kWarpsInGroup);
+  }
+
+  /// Run by one thread.
+  __forceinline__ void fetch(const ScaledOperand& a, const ScaledOperand& b) {
+    while (tiles_.template advance</*kIsWholeWarp=*/false>()) {
+      const ScaledTile tile = current_tile();
+      const auto first_run_of_a = static_cast<int>(a.first_runs[tile.group]);
+      const auto first_run_of_b = static_cast<int>(b.first_runs[tile.group]);
+#pragma unroll 1
+      for (int step = 0; step < tile.steps(); ++step, packed_.advance()) {
+        const int k = tile.origin + step * kStepDepth;
+        packed_.claim(Layout::kCopiedBytes);
+        fetch_lines<0, Config::kTileRows>(a, tile.row, k, first_run_of_a + step * Layout::kRuns);
+        fetch_lines<Config::kTileRows, Config::kTileColumns>(b, tile.column, k,
+                                                             first_run_of_b + step * Layout::kRuns);
+      }
+    }
+  }
+
+  __forceinline__ void expand_b(int warp) {
+    while (tiles_.advance()) {
+      const ScaledTile tile = current_tile();
+      const PackedReader<Config> reader(shared_, Config::kTileRows + warp * kFragmentLines, tile.origin);
+#pragma unroll 1
+      for (int step = 0; step < tile.steps(); ++step, packed_.advance(), b_.advance()) {
+        packed_.filled().wait(packed_.parity);
+        const int first = tile.first_k - tile.origin - step * kStepDepth;
+        if (first > 0 || first + tile.depth < kStepDepth) {
+          clear_other_places<Config>(shared_ + packed_.stage * PackedQueue::kTileBytes, first,
+                                     first + tile.depth, tile.origin);
+          asm volatile("bar.sync 1, %0;" ::"n"(kWarpgroupSize) : "memory");
         }
-        if (first_k < start || k + kRows > tile.depth) {
-          clear_others(panels_of, start - first_k, tile.depth - k);
-        }
+        const HalfStep halves[] = {reader.read(packed_.stage, 0), reader.read(packed_.stage, 1)};
+        b_.emptied().wait(b_.parity ^ 1);
+        store_half_of_b(halves[0], warp, 0);
+        store_half_of_b(halves[1], warp, 1);
         asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
         __syncwarp();
-        if (is_elected()) {
-          a.filled().arrive();
-          b.filled().arrive();
-        }
-        fetch_next();
+        release<typename Config::B>(b_.filled());
+        release<typename Config::A>(packed_.emptied());
       }
+    }
+  }
+
+  template <class Epilogue>
+  __forceinline__ void consume(int warp, const GroupedSizes& sizes, const Epilogue& epilogue) {
+    const auto in_order = [&](int group, int row, int chunk) {
+      return start_in_order<Config>(epilogue, sizes, group, row, chunk);
+    };
+    // Only `start_in_order` knows which rows and columns exist, so the finisher is told of whole fragments.
+    GroupedSizes padded = sizes;
+    padded.n = rounded_up(sizes.n, 4 * Config::kLanes);
+    const int warp_row = natural_div(warp, kWarpsInGroup) * Config::kSlabs * kSlabRows +
+                         natural_mod(warp, kWarpsInGroup) * kFragmentLines;
+    while (tiles_.advance()) {
+      ScaledTile tile = current_tile();
+      tile.rows = rounded_up(tile.rows, kFragmentLines);
+      TileSums<Config> sums = {};
+      finish_tile<Config, /*kExchanges=*/false>(
+          sums, tile, warp_row, padded, [&] { multiply_tile(sums, tile, warp_row); }, in_order);
     }
   }
 
  private:
-  static constexpr bool kIsFourBits = kSame<typename Config::Packed, UInt8>;
-  /// The rows of 4-bit elements may start in the middle of a byte.
-  static constexpr int kPackedRows = kIsFourBits ? kRows / 2 + 1 : kRows;
-  static constexpr int kPanelBytes = kStepDepth * kTileRowBytes;
-  static constexpr int kBoxBytes = kBoxWidth / kPanelWidth * kPanelBytes;  // Once expanded.
-  static constexpr int kLaneColumns = 8;
+  using Layout = PackedLayout<Config>;
+  using HalfStep = PackedHalf<Config>;
+  using PackedQueue = TileQueue<Config::kPackedRows, Config::A::kStages>;
+  using QueueB = TileQueue<Config::kTileColumns, Config::B::kStages>;
+  static_assert(Layout::scale_row(Layout::kLines) <= Config::kPackedRows);
+  static_assert(Config::kSlabs == HalfStep::kPanels && Config::kTileColumns == Layout::kBoxLines);
 
-  using Pairs = Vector<UInt32, kLaneColumns / 2>;
-
-  struct Scales {
-    Pairs of_box[kBoxes];
-  };
-
-  static int own_column() { return static_cast<int>(threadIdx.x % 16) * kLaneColumns; }
-  static int own_row() { return static_cast<int>(threadIdx.x % kWarpSize / 16); }
-
-  const ScaledOperand& operand_of(int box) const { return box < kBoxesOfA ? a_ : b_; }
-
-  static int first_column(const GroupedTile& tile, int box) {
-    return box < kBoxesOfA ? tile.row + box * kBoxWidth : tile.column + (box - kBoxesOfA) * kBoxWidth;
+  ScaledTile current_tile() const {
+    const GroupedTile tile = tiles_.tile();
+    return {tile, static_cast<int>(origins_[tile.group])};
   }
 
-  template <class T>
-  T* at(UInt32 address) const {
-    return reinterpret_cast<T*>(shared_ + (address - shared_address(shared_)));
-  }
-
-  void fetch_next() {
-    for (fetched_k_ += kStepDepth; fetched_k_ >= fetched_tile_.depth; fetched_k_ = 0) {
-      if (has_fetched_all_ || !fetched_tiles_.advance()) {
-        has_fetched_all_ = true;
-        return;
-      }
-      fetched_tile_ = fetched_tiles_.tile();
-    }
-    if (is_elected()) {
-      const int row = natural_div(fetched_tile_.first_k + fetched_k_ + own_k_, kIsFourBits ? 2 : 1);
-      fetched_.filled().arrive_and_expect(kBoxes * kPackedRows * kTileRowBytes);
+  template <int kFirstLine, int kLines>
+  void fetch_lines(const ScaledOperand& operand, int first, int k, int run) const {
 #pragma unroll
-      for (int box = 0; box < kBoxes; ++box) {
-        copy_box(fetched_.tile() + box * kRows * kTileRowBytes, operand_of(box).map,
-                 first_column(fetched_tile_, box), row, 0, fetched_.filled());
+    for (int line = 0; line < kLines; line += Layout::kBoxLines) {
+      copy_box(packed_.tile() + Layout::box_row(kFirstLine + line) * kTileRowBytes, operand.elements,
+               first + line, natural_div(k, Layout::kElementsInByte), 0, packed_.filled());
+    }
+    copy_box(packed_.tile() + Layout::scale_row(kFirstLine) * kTileRowBytes, operand.scales, 0,
+             op::minimum(run, operand.last_run), natural_div(first, kPanelWidth), packed_.filled());
+  }
+
+  __forceinline__ void store_half_of_b(const HalfStep& packed, int warp, int half) const {
+    const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
+    const int column = warp * kFragmentLines + lane / 8 % 2 * 8;
+#pragma unroll
+    for (int panel = 0; panel < HalfStep::kPanels; ++panel) {
+#pragma unroll
+      for (int k = 0; k < kHalfStepDepth; k += kFragmentDepth) {
+        const int row = panel * kStepDepth + half * kHalfStepDepth + k + lane / 16 * 8 + lane % 8;
+        const Fragments expanded = packed.expand(panel, k);
+        const UInt32* pairs = expanded.registers;
+        asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                         b_.tile() + swizzled_offset(row, column * sizeof(BFloat16))),
+                     "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+                     : "memory");
       }
     }
-    fetched_.advance();
   }
 
-  Scales scales_at(const GroupedTile& tile, const int (&first_runs)[2], int k) const {
-    Scales scales;
+  /// Returns once the half before has been multiplied. Each wgmma is issued as soon as its fragments are
+  /// ready.
+  __forceinline__ void multiply_half(TileSums<Config>& sums, const HalfStep& packed, int half) const {
+    constexpr int kElementsInUnit = kUnitBytes / sizeof(BFloat16);
+    constexpr int kWgmmas = kHalfStepDepth / kFragmentDepth * Config::kSlabs;
 #pragma unroll
-    for (int box = 0; box < kBoxes; ++box) {
-      const ScaledOperand& operand = operand_of(box);
-      const Int64 run =
-          op::minimum(first_runs[box < kBoxesOfA ? 0 : 1] + natural_div(k, kRunLength), operand.runs - 1);
-      const int column = op::minimum(first_column(tile, box) + own_column(), operand.pitch - kLaneColumns);
-      scales.of_box[box] =
-          Pairs::load(reinterpret_cast<const UInt32*>(operand.scales + run * operand.pitch + column));
-    }
-    return scales;
-  }
-
-  /// This lane's place in one of the warp's rows of an expanded box.
-  UInt32* place_in(UInt32 panels, int row) const {
-    return at<UInt32>(panels + own_column() / kPanelWidth * kPanelBytes + own_k_ * kTileRowBytes +
-                      swizzled(row, own_column() % kPanelWidth * 2));
-  }
-
-  __forceinline__ void expand(UInt32 box, UInt32 panels, int first_k, const Pairs& scales) const {
-    using Bytes = Vector<UInt32, kLaneColumns / 4>;
-    const int first_element = own_row() + (kIsFourBits ? natural_mod(first_k, 2) : 0);
-    Bytes bytes[kRows / 2];
+    for (int k = 0; k < kHalfStepDepth; k += kFragmentDepth) {
+      const UInt64 b =
+          descriptor_from<typename Config::B>(b_.tile(), (half * kHalfStepDepth + k) / kElementsInUnit);
 #pragma unroll
-    for (int i = 0; i < kRows / 2; ++i) {
-      const int row = kIsFourBits ? i + first_element / 2 : 2 * i + first_element;
-      bytes[i] = Bytes::load(at<UInt32>(box + swizzled(row, own_column())));
-    }
-#pragma unroll
-    for (int i = 0; i < kRows / 2; ++i) {
-      Pairs pairs;
-#pragma unroll
-      for (int pair = 0; pair < kLaneColumns / 2; ++pair) {
-        const UInt32 word = bytes[i].elements[pair / 2];
-        const UInt32 elements = kIsFourBits ? word >> (first_element % 2 * 4) & 0x0f0f0f0f : word;
-        pairs.elements[pair] = multiply_pairs(widen_pair<typename Config::Packed>(elements, pair % 2 != 0),
-                                              scales.elements[pair]);
+      for (int slab = 0; slab < Config::kSlabs; ++slab) {
+        Fragments a = packed.expand(slab, k);
+        // Or the conversions could sink below the fence.
+        UInt32* pairs = a.registers;
+        asm volatile("" : "+r"(pairs[0]), "+r"(pairs[1]), "+r"(pairs[2]), "+r"(pairs[3])::"memory");
+        begin_wgmma();
+        Config::multiply(sums[slab], a.registers, b);
+        commit_wgmma();
+        wait_for_wgmma<kWgmmas - 1>();
       }
-      pairs.store(place_in(panels, 2 * i + own_row()));
     }
   }
 
-  /// Of the warp's rows, only those from `first` to `end` are the group's. The others may hold anything.
-  template <class PanelsOf>
-  __forceinline__ void clear_others(const PanelsOf& panels_of, int first, int end) const {
+  /// Once b's tile is there, so is the packed step, cleared. Each half is read while the one before is
+  /// multiplied.
+  __forceinline__ void multiply_tile(TileSums<Config>& sums, const ScaledTile& tile, int warp_row) {
+    const int steps = __shfl_sync(kWholeWarp, tile.steps(), 0);
+    if (steps == 0) {
+      return;
+    }
+    const PackedReader<Config> reader(shared_, warp_row, tile.origin);
+    Barrier used_b = b_.emptied();
+    b_.filled().wait(b_.parity);
+    HalfStep first = reader.read(packed_.stage, 0);
 #pragma unroll 1
-    for (int row = own_row(); row < kRows; row += 2) {
-#pragma unroll
-      for (int box = 0; box < kBoxes; ++box) {
-        if (row < first || row >= end) {
-          Pairs{}.store(place_in(panels_of(box), row));
-        }
+    for (int step = 0; step < steps; ++step) {
+      const HalfStep second = reader.read(packed_.stage, 1);
+      multiply_half(sums, first, 0);
+      if (step > 0) {
+        release<typename Config::B>(used_b);
       }
+      used_b = b_.emptied();
+      const Barrier used_packed = packed_.emptied();
+      packed_.advance();
+
+      QueueB next_b = b_;
+      next_b.advance();
+      if (step + 1 < steps) {
+        next_b.filled().wait(next_b.parity);
+      }
+      first = reader.read(packed_.stage, 0);  // After the last step, it is not used.
+      multiply_half(sums, second, 1);
+      release<typename Config::A>(used_packed);
+      b_ = next_b;
     }
+    wait_for_wgmma<0>();
+    keep_order();
+#pragma unroll
+    for (auto& slab : sums) {
+      hold_registers(slab);
+    }
+    release<typename Config::B>(used_b);
   }
 
-  const ScaledOperand& a_;
-  const ScaledOperand& b_;
   char* shared_;
-  int own_k_;  // Within each step.
-
-  // The fetches run some steps ahead.
-  Queue fetched_;
-  TilesFromOrigins<Config> fetched_tiles_;
-  GroupedTile fetched_tile_ = {};
-  int fetched_k_ = 0;
-  bool has_fetched_all_ = false;
+  PackedQueue packed_;
+  QueueB b_;
+  GroupedTiles<Config> tiles_;
+  const Int64* origins_;
 };
 
+/// The consumer warpgroups come first in the block, then the expanders, then that of the fetching thread.
 template <class Config, class Epilogue>
-__forceinline__ void grouped_matmul(const ScaledOperand& scaled_a, const ScaledOperand& scaled_b,
+__forceinline__ void grouped_matmul(const ScaledOperand& a, const ScaledOperand& b, const Int64* origins,
                                     const Int64* ends, GroupedSizes sizes, const Epilogue& epilogue) {
-  using QueueA = TileQueue<Config::kTileRows, Config::A::kStages>;
-  using QueueB = TileQueue<Config::kTileColumns, Config::B::kStages>;
-  using PackedQueue = typename Expander<Config>::Queue;
-  constexpr int kConsumerWarps = Config::kWarpgroups * kWarpsInGroup;
-
   extern __shared__ __align__(1024) char shared[];
+  ExpandingMatmul<Config> matmul(shared, {ends, sizes}, origins);
   const int warp = uniform_warp();
-  const int producer = warp - kConsumerWarps;
-  const UInt32 packed_tiles = shared_address(shared) + QueueA::kBytes + QueueB::kBytes;
-  const UInt32 barriers = packed_tiles + Config::kExpanderWarps * PackedQueue::kBytes;
-  const QueueA a{shared_address(shared), barriers};
-  const QueueB b{shared_address(shared) + QueueA::kBytes, a.barriers + QueueA::kBarrierBytes};
-  const PackedQueue packed{packed_tiles + producer * PackedQueue::kBytes,
-                           b.barriers + QueueB::kBarrierBytes + producer * PackedQueue::kBarrierBytes};
-  const TilesFromOrigins<Config> tiles{{ends, sizes}, scaled_a.origins};
-
-  if (producer >= 0) {
-    packed.initialize(1);
-  } else if (warp == 0) {
-    a.initialize(kConsumerWarps, Config::kExpanderWarps);
-    b.initialize(kConsumerWarps, Config::kExpanderWarps);
+  const int helper = warp - ExpandingMatmul<Config>::kConsumerWarps;
+  if (warp == 0) {
+    matmul.initialize();
   }
   __syncthreads();
+  wait_for_previous_kernel();
 
-  if (producer >= 0) {
-    shrink_registers<Config::kExpanderRegisters>();
-    wait_for_previous_kernel();
-    Expander<Config>(scaled_a, scaled_b, packed, shared, producer, tiles).run(a, b, tiles);
-  } else {
+  if (helper < 0) {
     grow_registers<Config::kConsumerRegisters>();
-    consume_grouped<Config>(a, b, warp, tiles, sizes, epilogue);
+    matmul.consume(warp, sizes, epilogue);
+  } else if (helper < kWarpsInGroup) {
+    shrink_registers<Config::kExpanderRegisters>();
+    matmul.expand_b(helper);
+  } else {
+    shrink_registers<Config::kFetcherRegisters>();
+    if (helper == kWarpsInGroup && is_elected()) {
+      matmul.fetch(a, b);
+    }
   }
 }

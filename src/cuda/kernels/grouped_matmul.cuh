@@ -5,7 +5,7 @@
 #pragma once
 
 #include "cuda/kernels/ampere.cuh"
-#include "cuda/kernels/grouped_tiles.cuh"
+#include "cuda/kernels/grouped_epilogue.cuh"
 
 constexpr int kThreads = 128;
 constexpr int kWarpRows = 16;  // In each slab.

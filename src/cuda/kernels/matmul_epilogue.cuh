@@ -77,6 +77,8 @@ class TileFinisher {
     using Started = ForRows<decltype(start_row(0)), kRows>;
     if constexpr (kRows == 2) {
       return Started{{start_row(0), start_row(1)}};
+    } else if constexpr (kRows == 6) {
+      return Started{{start_row(0), start_row(1), start_row(2), start_row(3), start_row(4), start_row(5)}};
     } else {
       return Started{{start_row(0), start_row(1), start_row(2), start_row(3)}};
     }

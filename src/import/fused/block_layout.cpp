@@ -110,21 +110,19 @@ Value BlockLayout::spread(const Value& scales) const {
                constant_like(scales, std::numeric_limits<double>::quiet_NaN()));
 }
 
-Value BlockLayout::scales_of_runs(const Value& scales) const {
-  const int runs_in_block = block_ / ir::kScaledRun;
-  const Shape shape{scales.size(0) * runs_in_block, scales.size(1)};
+Value BlockLayout::scales_of_runs(const Value& scales, int run) const {
+  const Shape shape{scales.size(0) * (block_ / run), scales.size(1)};
   const Shape at = coordinates_of(shape);
-  const Value runs = ir::reindex(scales, shape, {floor_div(at[0], runs_in_block), at[1]});
-  return ir::pad(runs, 0, 0, 1, constant_like(scales, std::numeric_limits<double>::quiet_NaN()));
+  return ir::reindex(scales, shape, {floor_div(at[0], block_ / run), at[1]});
 }
 
-Value BlockLayout::origins(const Value& starts) const {
-  return groups_ ? starts : first_runs(starts) * ir::kScaledRun;
+Value BlockLayout::origins(const Value& starts, int run) const {
+  return groups_ ? starts : first_runs(starts, run) * run;
 }
 
-Value BlockLayout::first_runs(const Value& starts) const {
-  return groups_ ? ir::slice(first_slots_, 0, 0, starts.size(0)) * block_ / ir::kScaledRun
-                 : starts / ir::kScaledRun;
+Value BlockLayout::first_runs(const Value& starts, int run) const {
+  const int runs_in_block = block_ / run;
+  return groups_ ? ir::slice(first_slots_, 0, 0, starts.size(0)) * runs_in_block : starts / run;
 }
 
 Value BlockLayout::places_of_tiles(const Expr& row_tiles, const Expr& column_tiles) const {

@@ -25,9 +25,9 @@ class BlockLayout {
 
   // For a matrix whose blocks run down its columns: see ir::ScaledOperand. `starts` are those of the layout's
   // own groups, if it has any.
-  Value scales_of_runs(const Value& scales) const;
-  Value origins(const Value& starts) const;
-  Value first_runs(const Value& starts) const;
+  Value scales_of_runs(const Value& scales, int run) const;
+  Value origins(const Value& starts, int run) const;
+  Value first_runs(const Value& starts, int run) const;
 
   /// Plain scales as they are stored, and back. Swizzled ones are stored flat.
   Value stored_form(const Value& scales) const;

@@ -4,6 +4,7 @@
 #include "import/fused/block_scaling.h"
 #include "import/fused/expert_activations.h"
 #include "import/fused/fused.h"
+#include "ir/group_sums.h"
 #include "ir/grouped_matmul.h"
 #include "plan/grouped_epilogues.h"
 
@@ -112,7 +113,7 @@ Results grouped_mlp(const Call& call) {
   return std::vector{ir::stored(ir::convert(y, x.dtype())), keeps_inner ? inner : ir::slice(inner, 0, 0, 0)};
 }
 
-/// Gives the gradient of `inner`, the second layer's input again, and the gradient of `probs`.
+/// Gives the gradient of `inner`, the second layer's input again, and the gradients of `probs` and of `b1`.
 Results grouped_activation_backward(const Call& call) {
   const Value dy = call.value("dy");
   const Experts experts(call, dy);
@@ -130,8 +131,10 @@ Results grouped_activation_backward(const Call& call) {
     }
     d_probs = ir::cast(experts.groups().masked(d_probs, 0), call.value("probs").dtype());
   }
-  return std::vector{activation.input_gradient(experts.weighted(d_hidden)),
-                     ir::convert(experts.weighted(hidden), dy.dtype()), d_probs};
+  const Value d_inner = activation.input_gradient(experts.weighted(d_hidden));
+  const Value d_bias = call.flag("has_bias") ? ir::sum_groups_of_rows(d_inner, experts.groups().ends())
+                                             : ir::constant(0.0, dy.dtype(), {0});
+  return std::vector{d_inner, ir::convert(experts.weighted(hidden), dy.dtype()), d_probs, d_bias};
 }
 
 }  // namespace

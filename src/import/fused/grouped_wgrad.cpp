@@ -29,8 +29,9 @@ struct TokenMatrix {
   std::optional<BlockLayout> layout = {};
 
   ir::ScaledOperand scaled(const Value& starts) const {
-    return {data, ir::convert(layout.value().scales_of_runs(scales), DType::BFloat16),
-            layout.value().first_runs(starts)};
+    const int run = ir::scaled_run(data.dtype());
+    return {data, ir::convert(layout.value().scales_of_runs(scales, run), DType::BFloat16),
+            layout.value().first_runs(starts, run)};
   }
 };
 
@@ -71,10 +72,11 @@ Value weight_gradient(const Call& call) {
   const TokenMatrix b = operand(call, "b", 0);
   Value sums = sums_over_tokens(call, a.values, b.values);
   // Blocks that start afresh at other offsets could change anywhere within a run.
-  if (call.flag("expand_in_kernel") && a.layout && !call.has("a_offsets") && !call.has("b_offsets")) {
+  if (a.layout && !call.has("a_offsets") && !call.has("b_offsets")) {
     const Groups groups = Groups::of_ends(call.value("offsets"), a.values.size(0));
     const Value starts = ir::slice(groups.bounds(), 0, 0, groups.count());
-    sums = ir::with_scaled_operands(sums, a.scaled(starts), b.scaled(starts), a.layout->origins(starts));
+    sums = ir::with_scaled_operands(sums, a.scaled(starts), b.scaled(starts),
+                                    a.layout->origins(starts, ir::scaled_run(a.data.dtype())));
   }
   Value factor;
   for (const Value& given : call.values("factors")) {
