@@ -18,6 +18,8 @@ import castiron
 from benchmarks.timing import hardware
 from castiron import ops
 
+Operand = Tensor | ops.QuantizedTensor
+
 # Rows, experts, width and inner width.
 MLP_SIZES = [(16384, 16, 2048, 2048), (65536, 128, 2048, 768), (512, 128, 2048, 768)]
 WGRAD_SIZES = (32768, 8, 4096, 7168)
@@ -51,7 +53,7 @@ def report(name: str, run: Callable[[], Tensor], inputs: Sequence[Tensor] = ()) 
     if inputs:
         gradient = torch.randn_like(run())
         times.append(milliseconds(lambda: torch.autograd.grad(run(), inputs, gradient)))
-    print(f"  {name:32}{' / '.join(f'{each:.3f}' for each in times)}", flush=True)
+    print(f"  {name:36}{' / '.join(f'{each:.3f}' for each in times)}", flush=True)
 
 
 def swiglu(inner: Tensor, probs: Tensor) -> Tensor:
@@ -90,23 +92,34 @@ def time_recipes() -> None:
         report(recipe or "bfloat16", partial(mlp, recipe=recipe), inputs)
     biases = randn(*w1.shape[:2]), randn(*w2.shape[:2])
     report("bfloat16 with biases", partial(mlp, *biases), inputs + biases)
+    gpt_oss = partial(mlp, *biases, activation="geglu", glu_interleave_size=1)
+    report("bfloat16, as in gpt-oss", gpt_oss, inputs + biases)
+    lists = [[matrix.detach().clone().requires_grad_() for matrix in stack] for stack in (w1, w2)]
+    report(
+        "bfloat16, lists of weights",
+        partial(ops.grouped_mlp, *mlp.args[:3], *lists),
+        [x, probs, *lists[0], *lists[1]],
+    )
     with ops.portable():
         report("bfloat16, portable path", mlp, inputs)
+
+
+def in_format(a: Tensor, b: Tensor, format: str | None) -> tuple[Operand, Operand]:
+    return (a, b) if format is None else (ops.quantize(a, format, dim=1), ops.quantize(b, format, dim=0))
 
 
 def time_wgrad() -> None:
     rows, experts, m, n = WGRAD_SIZES
     print(f"wgrad, {rows} rows, {experts} x {m} x {n}: ms")
     a, b, ends = randn(rows, m).T, randn(rows, n), counts_of(rows, experts).cumsum(0).int()
+    skewed_ends = counts_of(rows, experts, is_skewed=True).cumsum(0).int()
     report("PyTorch, bfloat16", partial(torch._grouped_mm, a, b, ends))
-    report("Castiron, bfloat16", partial(ops.grouped_wgrad, a, b, ends))
-    report(
-        "Castiron, bfloat16, skewed",
-        partial(ops.grouped_wgrad, a, b, counts_of(rows, experts, True).cumsum(0)),
-    )
-    for format in ("mxfp8", "mxfp4", "nvfp4"):
-        operands = ops.quantize(a, format, dim=1), ops.quantize(b, format, dim=0)
-        report(f"Castiron, {format}", partial(ops.grouped_wgrad, *operands, ends))
+    for format in (None, "mxfp8", "mxfp4", "nvfp4"):
+        run = partial(ops.grouped_wgrad, *in_format(a, b, format))
+        report(f"Castiron, {format or 'bfloat16'}", partial(run, ends))
+        report(f"Castiron, {format or 'bfloat16'}, skewed", partial(run, skewed_ends))
+    operands = in_format(a.contiguous(), b.T.contiguous().T, "mxfp8")
+    report("Castiron, mxfp8, tokens innermost", partial(ops.grouped_wgrad, *operands, ends))
 
 
 def time_layer() -> None:
