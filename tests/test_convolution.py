@@ -37,7 +37,7 @@ def small_resnet():
     return nn.Sequential(stem, nn.ReLU(), Block(64), Block(64), nn.Conv2d(64, 40, 1, stride=2)).half().eval()
 
 
-def test_windows_of_every_kind(hopper):
+def test_windows_of_every_kind(gpu_target):
     layers = [
         nn.Conv2d(72, 50, (3, 2), stride=(2, 3), padding=(2, 1), dilation=(1, 3)),
         nn.Conv2d(21, 64, 3),
@@ -45,7 +45,7 @@ def test_windows_of_every_kind(hopper):
         nn.Conv1d(136, 96, 5, stride=2, padding=4, dilation=2),
     ]
     inputs = (image(3, 72, 17, 23), image(2, 21, 9, 40), image(2, 5, 30, 7), torch.randn(3, 136, 333).half())
-    assert kinds(check(hopper, SideBySide(layers).half(), inputs)).count("convolution") == len(layers)
+    assert kinds(check(gpu_target, SideBySide(layers).half(), inputs)).count("convolution") == len(layers)
 
 
 def with_infinities(inputs, above):
@@ -54,13 +54,15 @@ def with_infinities(inputs, above):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
-def test_narrow_groups(gpu_target, dtype):
+def test_groups_and_thin_layers(gpu_target, dtype):
     layers_and_shapes = [
         (nn.Conv2d(96, 96, 7, padding=3, groups=96), (16, 96, 55, 45)),
         (nn.Conv2d(20, 20, (3, 5), (2, 1), (1, 4), (2, 3), groups=20), (3, 20, 19, 23)),
         (nn.Conv2d(7, 21, 3, stride=2, groups=7), (2, 7, 30, 9)),
         (nn.Sequential(nn.Conv2d(128, 128, 3, padding=1, groups=32), nn.GLU(1)), (8, 128, 56, 56)),
         (nn.Conv2d(72, 30, 3, stride=2, padding=1, groups=3), (2, 72, 14, 15)),
+        (nn.Conv2d(96, 33, (1, 9), padding=4, groups=3), (3, 96, 20, 70)),
+        (nn.Conv2d(13, 40, 3, stride=2, padding=1), (4, 13, 33, 64)),
     ]
     model = SideBySide(layer for layer, _ in layers_and_shapes).to(dtype)
     inputs = tuple(image(*shape).to(dtype) for _, shape in layers_and_shapes)
@@ -82,6 +84,19 @@ def test_an_infinity_stays_in_its_group(hopper):
     assert torch.equal(runnable(hopper, layer, x)(x.cuda()).isfinite().cpu(), expected.isfinite())
 
 
+def test_tiles_of_every_size(gpu_target):
+    layers_and_shapes = [
+        (nn.Conv2d(128, 256, 3, padding=1), (16, 128, 45, 47)),
+        (nn.Conv2d(64, 60, 1), (16, 64, 45, 47)),
+        (nn.Conv2d(200, 130, 3), (3, 200, 30, 30)),
+        (nn.Conv2d(24, 21, 3), (16, 24, 45, 47)),
+        (nn.Conv2d(512, 256, 3, padding=1), (1, 512, 7, 7)),
+    ]
+    model = SideBySide(layer for layer, _ in layers_and_shapes).bfloat16()
+    inputs = tuple(image(*shape).bfloat16() for _, shape in layers_and_shapes)
+    assert kinds(check(gpu_target, model, inputs)).count("convolution") >= len(model) - 1  # one is pointwise
+
+
 def test_transposed_and_three_dimensional(gpu_target):
     layers_and_shapes = [
         (nn.ConvTranspose2d(64, 24, 4, stride=2, padding=1), (2, 64, 13, 17)),
@@ -101,10 +116,10 @@ def test_group_norm_between_convolutions(gpu_target):
     check(gpu_target, model.half(), *calls, dynamic_shapes=(sizes,))
 
 
-def test_images_of_any_size(hopper):
+def test_images_of_any_size(gpu_target):
     calls = [image(*shape) for shape in [(2, 3, 64, 48), (1, 3, 17, 19), (9, 3, 200, 181)]]
     sizes = {0: Dim("batch", max=16), 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
-    check(hopper, small_resnet()[:3], *calls, dynamic_shapes=(sizes,))
+    check(gpu_target, small_resnet()[:3], *calls, dynamic_shapes=(sizes,))
 
 
 def test_norms_residuals_and_activations_are_epilogues(hopper):

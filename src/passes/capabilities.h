@@ -38,6 +38,10 @@ struct Capabilities {
   /// If set, that pass is `tile_convolutions`, with so many filters in a tile. If not, it is
   /// `fit_convolutions`.
   std::optional<int64_t> tile_filters;
+  /// Whether that kernel uses plain multiply-adds, and so wants the filters last.
+  std::function<bool(const ir::Value& convolution)> convolves_directly = [](const ir::Value&) {
+    return false;
+  };
 
   std::function<bool(const ir::Value& attention)> fuses_attention = [](const ir::Value&) { return false; };
 

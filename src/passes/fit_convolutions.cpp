@@ -77,17 +77,17 @@ bool has_aligned_pixels(const Value& x) {
   return has_aligned_rows(x) && is_distinct(0) && is_distinct(1) && is_distinct(2);
 }
 
-Value fit(const Value& node) {
+Value fit(const Value& node, bool is_direct) {
   Operands operands{node.input(0), node.input(1), *node.as<ir::Convolution>()};
   auto& [x, weight, options] = operands;
   if (options.windows.size() == 1) {
     make_two_dimensional(operands);
   }
-  if (options.groups > 1) {
+  if (is_direct) {
     weight = ir::permute(ir::stored(ir::permute(weight, {1, 2, 3, 0})), {3, 0, 1, 2});
   } else {
-    if (weight.size(kChannels).offset() <= kMostThinChannels && weight.size(kAcross) != 1 &&
-        options.windows[1].dilation == 1) {
+    if (options.groups == 1 && weight.size(kChannels).offset() <= kMostThinChannels &&
+        weight.size(kAcross) != 1 && options.windows[1].dilation == 1) {
       join_taps_across(operands);
     }
     weight = has_aligned_taps(weight) ? weight : stored_aligned(weight);
@@ -101,9 +101,9 @@ Value fit(const Value& node) {
 
 }  // namespace
 
-ir::Graph fit_convolutions(const ir::Graph& graph) {
+ir::Graph fit_convolutions(const ir::Graph& graph, const Capabilities& capabilities) {
   return ir::rewrite(graph, [&](const Value& node, const Value&) {
-    return node.as<ir::Convolution>() != nullptr ? fit(node) : node;
+    return node.as<ir::Convolution>() != nullptr ? fit(node, capabilities.convolves_directly(node)) : node;
   });
 }
 

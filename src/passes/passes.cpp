@@ -21,7 +21,7 @@ HoistedProgram optimize(ir::Graph graph, const Signature& signature, const Capab
   }
   graph = decompose_convolutions(graph, capabilities);
   graph = capabilities.tile_filters ? tile_convolutions(graph, *capabilities.tile_filters)
-                                    : fit_convolutions(graph);
+                                    : fit_convolutions(graph, capabilities);
   graph = decompose_matmuls(graph, capabilities);  // Decomposed attentions and convolutions add some.
   graph = write_in_place(graph);
   if (enabled("drop-unused-rows")) {

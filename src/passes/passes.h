@@ -38,8 +38,8 @@ ir::Graph recast_convolutions(const ir::Graph& graph);
 ir::Graph decompose_convolutions(const ir::Graph& graph, const Capabilities& capabilities);
 
 /// Makes each convolution two-dimensional, with no bias, and with operands that a kernel can read in place.
-/// It takes no transposed one. A grouped one's weight is a view of a stored [taps..., channels, filters].
-ir::Graph fit_convolutions(const ir::Graph& graph);
+/// It takes no transposed one. A direct one's weight is a view of a stored [taps..., channels, filters].
+ir::Graph fit_convolutions(const ir::Graph& graph, const Capabilities& capabilities);
 
 /// Leaves each convolution with no bias and in its compute type. Its x is strided, with adjacent channels,
 /// and holds every position that a window reads. Its weight is a view of a stored [groups, tiles, taps...,

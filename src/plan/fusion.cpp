@@ -51,8 +51,7 @@ bool takes_epilogue(const Value& node) {
 
 // If two requests read the same place in each half of a matmul's columns, the one for the first half.
 std::optional<Request> first_of_pair(const Value& matmul, const std::vector<Request>& requests) {
-  const auto* convolution = matmul.as<ir::Convolution>();
-  if (convolution != nullptr && (convolution->tiled || convolution->groups > 1)) {
+  if (matmul.as<ir::Convolution>() != nullptr) {
     return std::nullopt;
   }
   const Expr half = halve_columns(matmul.shape()).back();

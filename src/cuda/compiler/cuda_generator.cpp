@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/switches.h"
 #include "codegen/row_operation.h"
-#include "cuda/compiler/direct_convolution.h"
+#include "cuda/compiler/convolution_kernels.h"
 #include "cuda/compiler/grouped_kernel.h"
 #include "cuda/compiler/matmul_precision.h"
 #include "cuda/compiler/matmul_tiles.h"
@@ -25,6 +25,19 @@ void check_architecture(const std::string& architecture) {
   }
 }
 
+// Whether, as a matmul, it is left to the sm_90 kernel.
+bool is_hoppers(const ir::Value& convolution, bool tuned) {
+  return tuned && convolution.as<ir::Convolution>()->groups == 1;
+}
+
+GeneratedStep generate_convolution(const Group& group, const Schedule& schedule, bool tuned) {
+  if (suits_direct_convolution(group.anchor)) {
+    return generate_direct_convolution(group, schedule);
+  }
+  return is_hoppers(group.anchor, tuned) ? generate_matmul(group, schedule)
+                                         : generate_warp_convolution(group, schedule);
+}
+
 GeneratedStep generate(const Group& group, const Schedule& schedule, bool tuned) {
   if (!group.anchor || group.base) {
     return generate_loop(group, schedule);
@@ -35,9 +48,8 @@ GeneratedStep generate(const Group& group, const Schedule& schedule, bool tuned)
   if (group.anchor.as<ir::GroupedMatmul>() != nullptr) {
     return generate_grouped_matmul(group, schedule);
   }
-  if (const auto* convolution = group.anchor.as<ir::Convolution>();
-      convolution != nullptr && convolution->groups > 1) {
-    return generate_direct_convolution(group, schedule);
+  if (group.anchor.as<ir::Convolution>() != nullptr) {
+    return generate_convolution(group, schedule, tuned);
   }
   if (is_row_operation(group)) {
     return generate_row_operation(group, schedule);
@@ -66,9 +78,12 @@ Generator make_generator(const std::string& architecture, bool portable, Tf32 tf
     capabilities.matmul_splits = choose_splits;
   }
   if (enabled("fused-convolution")) {
+    capabilities.convolves_directly = suits_direct_convolution;
     capabilities.fuses_convolution = [tf32, tuned](const ir::Value& convolution) {
-      return suits_direct_convolution(convolution) ||
-             (tuned && suits_tensor_cores(tf32, convolution) && can_fuse_convolution(convolution));
+      const bool suits_matmul = is_hoppers(convolution, tuned) ? suits_tensor_cores(tf32, convolution) &&
+                                                                     can_fuse_convolution(convolution)
+                                                               : suits_warp_convolution(convolution);
+      return suits_matmul || suits_direct_convolution(convolution);
     };
   }
   if (tuned && enabled("tuned-routines")) {

@@ -101,19 +101,12 @@ bool can_fuse_convolution(const ir::Value& convolution) {
   if (options.groups != 1 || windows.size() > 2 || !is_static(weight.shape())) {
     return false;
   }
-  bool is_pointwise = true;
-  bool overlaps = false;
   for (int axis = 0; axis < std::ssize(windows); ++axis) {
-    const Expr& taps = weight.size(1 + axis);
-    if (!fits_tensor_map(windows[axis], taps)) {
+    if (!fits_tensor_map(windows[axis], weight.size(1 + axis))) {
       return false;
     }
-    is_pointwise = is_pointwise && taps == 1 && windows[axis] == ir::Window{};
-    overlaps = overlaps || taps.offset() > windows[axis].stride.offset();
   }
-  // A plain matmul reads the first in place. Thin patches would waste most of each tile, and unfolding them
-  // costs only one copy.
-  return !is_pointwise && (overlaps || weight.size(-1).offset() >= tile_depth(size_of(weight.dtype())) / 2);
+  return !is_pointwise(convolution) && !has_thin_patches(convolution);
 }
 
 GeneratedStep generate_tiled(const Group& group, const Schedule& schedule, const MatmulTiling& tiling) {

@@ -1,5 +1,7 @@
 #include "cuda/compiler/matmul_shape.h"
 
+#include <algorithm>
+
 #include "ir/builder.h"
 
 namespace castiron::cuda {
@@ -22,6 +24,25 @@ ir::Value matrices_of_b(const ir::Value& product) {
     return b;
   }
   return ir::transpose(ir::reshape(b, {b.size(0), b.size(1) * b.size(2), b.size(3)}), 0, 1);
+}
+
+bool is_pointwise(const ir::Value& convolution) {
+  const ir::Value& weight = convolution.input(1);
+  return element_count(weight.shape()) == weight.size(0) * weight.size(-1) &&
+         std::ranges::all_of(convolution.as<ir::Convolution>()->windows,
+                             [](const ir::Window& window) { return window == ir::Window{}; });
+}
+
+bool has_thin_patches(const ir::Value& convolution) {
+  constexpr int64_t kFewestBytes = 64;
+  const ir::Value& weight = convolution.input(1);
+  const std::vector<ir::Window>& windows = convolution.as<ir::Convolution>()->windows;
+  for (int axis = 0; axis < std::ssize(windows); ++axis) {
+    if (!provably_less_equal(weight.size(1 + axis), windows[axis].stride)) {
+      return false;
+    }
+  }
+  return provably_less(weight.size(-1) * size_of(weight.dtype()), kFewestBytes);
 }
 
 }  // namespace castiron::cuda

@@ -20,4 +20,11 @@ MatmulShape shape_of(const ir::Value& product, bool pairs_columns);
 /// The second operand as [batch or taps, columns, k].
 ir::Value matrices_of_b(const ir::Value& product);
 
+/// Whether a convolution is a plain matmul of its operands as they are.
+bool is_pointwise(const ir::Value& convolution);
+
+/// Whether a convolution's windows have few channels and do not overlap. They would waste most of each tile,
+/// and unfolding them costs only one copy.
+bool has_thin_patches(const ir::Value& convolution);
+
 }  // namespace castiron::cuda

@@ -3,11 +3,16 @@
 
 #include "cuda/kernels/prelude.cuh"
 
-/// Starts copying 16 bytes to shared memory, or zeroing them without reading `source`.
-inline void copy_16_bytes(void* destination, const void* source, bool exists) {
+/// Starts copying `bytes` to shared memory, and zeroing the rest of 16.
+inline void copy_up_to_16_bytes(void* destination, const void* source, int bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(destination)),
-               "l"(source), "r"(exists ? 16 : 0)
+               "l"(source), "r"(bytes)
                : "memory");
+}
+
+/// Starts copying 16 bytes, or zeroing them without reading `source`.
+inline void copy_16_bytes(void* destination, const void* source, bool exists) {
+  copy_up_to_16_bytes(destination, source, exists ? 16 : 0);
 }
 
 /// Starts fetching the 128 bytes around an address into L2.

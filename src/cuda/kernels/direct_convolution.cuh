@@ -3,7 +3,8 @@
 //
 // A Config has:
 //   Element
-//   Down and Across, each a DirectAxis
+//   Down and Across, each a SlidingAxis
+//   kPlacesDown, kPlacesAcross: the size of a patch
 //   kFilters: of all groups. kGroupFilters, kGroupChannels: of each
 //   kLanes: the filters in a chunk. They are in one group, unless kIsDepthwise
 //   kIsDepthwise: each group has one channel and one filter
@@ -11,32 +12,16 @@
 //   kUnrolledLines: for the loop over the lines of x that a patch reads
 #pragma once
 
-#include "cuda/kernels/matmul_math.cuh"
+#include "cuda/kernels/images.cuh"
 
-template <int kTapCount, int kStep, int kTapDistance, int kPad, int kPatchPlaces>
-struct DirectAxis {
-  static constexpr int kTaps = kTapCount;
-  static constexpr int kStride = kStep;
-  static constexpr int kDilation = kTapDistance;
-  static constexpr int kPadBefore = kPad;
-  static constexpr int kPlaces = kPatchPlaces;
-  /// How many positions of x a patch covers.
-  static constexpr int kSpan = (kPlaces - 1) * kStride + (kTaps - 1) * kDilation + 1;
-};
-
-template <class Element, class Index>
-struct Images {
-  const Element* data;
-  Index count;
-  Index height;
-  Index width;
-  Index image_stride;
-  Index line_stride;
-  Index pixel_stride;
-};
+/// How many positions of x so many places cover.
+template <class Axis>
+constexpr int span_of(int places) {
+  return (places - 1) * Axis::kStride + (Axis::kTaps - 1) * Axis::kDilation + 1;
+}
 
 template <class Config>
-using PatchSums = float[Config::Down::kPlaces][Config::Across::kPlaces][1][Config::kLanes];
+using PatchSums = float[Config::kPlacesDown][Config::kPlacesAcross][1][Config::kLanes];
 
 /// Up to 16 bytes, or zeros.
 template <int kCount, class Element>
@@ -63,7 +48,7 @@ __forceinline__ void add_line(Sums& sums, const Pixels& pixels, const typename C
     float factors[Config::kLanes];
     load_widened(factors, weights + (tap * Config::kGroupChannels + channel) * Config::kFilters, true);
 #pragma unroll
-    for (int place = 0; place < Across::kPlaces; ++place) {
+    for (int place = 0; place < Config::kPlacesAcross; ++place) {
       const auto& pixel = pixels[place * Across::kStride + tap * Across::kDilation];
 #pragma unroll
       for (int lane = 0; lane < Config::kLanes; ++lane) {
@@ -81,8 +66,9 @@ __forceinline__ void sum_patch(PatchSums<Config>& sums, const Images<Element, In
   using Down = typename Config::Down;
   using Across = typename Config::Across;
   constexpr int kLineWeights = Across::kTaps * Config::kGroupChannels * Config::kFilters;
+  constexpr int kPixels = span_of<Across>(Config::kPlacesAcross);
   // With dilation, a patch has one line, and reads no others than its taps'.
-  constexpr int kLines = Down::kDilation == 1 ? Down::kSpan : Down::kTaps;
+  constexpr int kLines = Down::kDilation == 1 ? span_of<Down>(Config::kPlacesDown) : Down::kTaps;
 
 #pragma unroll 1
   for (int channel = 0; channel < Config::kGroupChannels; channel += Config::kLoadedChannels) {
@@ -90,14 +76,13 @@ __forceinline__ void sum_patch(PatchSums<Config>& sums, const Images<Element, In
     for (int line = 0; line < kLines; ++line) {
       const Index y = top + line * Down::kDilation;
       const Element* const start = x.data + channel + y * x.line_stride + left * x.pixel_stride;
-      float pixels[Across::kSpan][Config::kLoadedChannels];
+      float pixels[kPixels][Config::kLoadedChannels];
 #pragma unroll
-      for (int i = 0; i < Across::kSpan; ++i) {
-        const bool is_inside = y >= 0 && y < x.height && left + i >= 0 && left + i < x.width;
-        load_widened(pixels[i], start + i * x.pixel_stride, is_inside);
+      for (int i = 0; i < kPixels; ++i) {
+        load_widened(pixels[i], start + i * x.pixel_stride, x.has(y, left + i));
       }
 #pragma unroll
-      for (int place = 0; place < Down::kPlaces; ++place) {
+      for (int place = 0; place < Config::kPlacesDown; ++place) {
         const int tap = line - place * Down::kStride;
         if (tap >= 0 && tap < Down::kTaps) {
           add_line<Config>(sums[place], pixels, weights + tap * kLineWeights + channel * Config::kFilters);
@@ -114,16 +99,16 @@ __forceinline__ void direct_convolution(Images<Element, Index> x, const Element*
   using Down = typename Config::Down;
   using Across = typename Config::Across;
   constexpr Index kChunks = Config::kFilters / Config::kLanes;
-  const Index patches_down = natural_div<Index>(height + Down::kPlaces - 1, Down::kPlaces);
-  const Index patches_across = natural_div<Index>(width + Across::kPlaces - 1, Across::kPlaces);
+  const Index patches_down = natural_div<Index>(height + Config::kPlacesDown - 1, Config::kPlacesDown);
+  const Index patches_across = natural_div<Index>(width + Config::kPlacesAcross - 1, Config::kPlacesAcross);
 
   // Patches follow each other downwards, since they then have the most in common.
   const Index thread = static_cast<Index>(blockIdx.x) * static_cast<Index>(blockDim.x) + threadIdx.x;
   const Index chunk = natural_mod(thread, kChunks);
   const Index patch = natural_div(thread, kChunks);
   const Index strip = natural_div(patch, patches_down);
-  const Index top = natural_mod(patch, patches_down) * Down::kPlaces;
-  const Index left = natural_mod(strip, patches_across) * Across::kPlaces;
+  const Index top = natural_mod(patch, patches_down) * Config::kPlacesDown;
+  const Index left = natural_mod(strip, patches_across) * Config::kPlacesAcross;
   const Index image = natural_div(strip, patches_across);
   if (image >= x.count) {
     return;
@@ -138,11 +123,11 @@ __forceinline__ void direct_convolution(Images<Element, Index> x, const Element*
                     left * Across::kStride - Across::kPadBefore, weights + filter);
 
 #pragma unroll
-  for (int line = 0; line < Down::kPlaces; ++line) {
+  for (int line = 0; line < Config::kPlacesDown; ++line) {
     const Index first_pixel = (image * height + op::minimum(top + line, height - 1)) * width;
     const bool has_line = top + line < height;
     const auto& line_sums = sums[line];
-    start_then_finish<Across::kPlaces>([&](int place) {
+    start_then_finish<Config::kPlacesAcross>([&](int place) {
       const auto finish = epilogue(0, first_pixel + op::minimum(left + place, width - 1), chunk);
       return [&, finish, place] { finish(line_sums[place], has_line && left + place < width); };
     });
