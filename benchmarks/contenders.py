@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -72,7 +73,10 @@ def prepare_peers(model: nn.Module, inputs: tuple[Tensor, ...], names: list[str]
         if name in names:
             contenders.append(plain)
         if f"{name}-graph" in names:
-            contenders.append(Contender(f"{name}-graph", _captured(plain.call)))
+            try:
+                contenders.append(Contender(f"{name}-graph", _captured(plain.call)))
+            except RuntimeError as error:  # Some models wait for the device, or copy from the host.
+                print(f"{name} cannot be captured: {error}", file=sys.stderr)
     return contenders
 
 

@@ -23,6 +23,13 @@ from benchmarks.cases import (
 
 LAYERS = 4
 TOKENS = 256
+QWEN: dict[str, Any] = {
+    "hidden_size": 1024,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+}
+SMALL_VOCABULARY: dict[str, Any] = {"vocab_size": 51000}
 
 
 def transformer(model_type: str, **settings: Any) -> nn.Module:
@@ -32,10 +39,19 @@ def transformer(model_type: str, **settings: Any) -> nn.Module:
     return model
 
 
+def as_bfloat16(dtype: torch.dtype) -> torch.dtype:
+    return torch.bfloat16 if dtype == torch.float16 else dtype
+
+
 def on_text(model_type: str, batch: int, dtype: torch.dtype, **settings: Any) -> Case:
     model = transformer(model_type, num_hidden_layers=LAYERS, **settings).to(dtype)
     call = Calling(model, lambda model, ids, mask: model(input_ids=ids, attention_mask=mask)[0])
     return call, padded_text(batch, TOKENS)
+
+
+def mixture_of_experts(batch: int, dtype: torch.dtype) -> Case:
+    """PyTorch's grouped matmul is fast only in bfloat16."""
+    return on_text("qwen3_moe", batch, as_bfloat16(dtype), num_experts=32, **QWEN, **SMALL_VOCABULARY)
 
 
 def t5(batch: int, dtype: torch.dtype) -> Case:
@@ -43,7 +59,7 @@ def t5(batch: int, dtype: torch.dtype) -> Case:
         return model(input_ids=ids, attention_mask=mask, decoder_input_ids=ids[:, :64])[0]
 
     # In float16, T5 reads its activations on the host to see if they need clamping.
-    model = transformer("t5", num_layers=LAYERS).to(torch.bfloat16 if dtype == torch.float16 else dtype)
+    model = transformer("t5", num_layers=LAYERS).to(as_bfloat16(dtype))
     return Calling(model, translate), padded_text(batch, TOKENS)
 
 
@@ -125,14 +141,6 @@ def recurrent(layer: type[nn.Module], batch: int, dtype: torch.dtype, **settings
     return model.to(dtype), (torch.randn(batch, 64, 256, dtype=dtype),)
 
 
-QWEN: dict[str, Any] = {
-    "hidden_size": 1024,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-}
-SMALL_VOCABULARY: dict[str, Any] = {"vocab_size": 51000}
-
 # What makes each, and its large batch. The small one is 1.
 ARCHITECTURES: dict[str, tuple[Callable[[int, torch.dtype], Case], int]] = {
     "deberta": (
@@ -154,7 +162,7 @@ ARCHITECTURES: dict[str, tuple[Callable[[int, torch.dtype], Case], int]] = {
     "gpt2": (partial(on_text, "gpt2"), 32),
     "qwen3": (partial(on_text, "qwen3", intermediate_size=3072, **QWEN, **SMALL_VOCABULARY), 32),
     "gemma2": (partial(on_text, "gemma2", **SMALL_VOCABULARY), 16),
-    "qwen3-moe": (partial(on_text, "qwen3_moe", num_experts=32, **QWEN, **SMALL_VOCABULARY), 16),
+    "qwen3-moe": (mixture_of_experts, 16),
     "swin": (partial(vision_transformer, "swin", 224), 32),
     "segformer": (partial(vision_transformer, "segformer", 512), 16),
     "mobilenet-v3": (partial(classifier, "mobilenet_v3_large"), 64),

@@ -146,6 +146,12 @@ def test_recurrent_layers(default_target: Target) -> None:
     check(default_target, Recurrent().eval(), randn(5, 3, 8))
 
 
+def test_unrolled_steps_share_their_kernels(target):
+    layer = nn.LSTM(16, 64)
+    short, long = (check(target, layer, torch.randn(steps, 3, 16)) for steps in (20, 36))
+    assert len(long.report().kernels) == len(short.report().kernels)
+
+
 def test_recurrent_layer_of_dynamic_length(default_target: Target) -> None:
     model = nn.LSTM(8, 16, bidirectional=True).eval()
     sizes = ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},)

@@ -34,6 +34,14 @@ def test_sorts_are_stable_and_put_nan_last(target):
     check(target, orders, *map(with_ties, LENGTHS), dynamic_shapes=[ANY_LENGTH])
 
 
+def test_sorts_in_which_few_digits_vary(gpu_target):
+    def orders(*keys):
+        return [key.argsort(stable=True) for key in keys]
+
+    experts, wide = torch.randint(32, (3, 5000)), torch.randint(-(2**62), 2**62, (20, 9000))
+    check(gpu_target, orders, (experts, wide, torch.ones(2, 600), with_ties(1999).half()))
+
+
 def test_long_sorts_are_split(hopper):
     def orders(x):
         keys = [

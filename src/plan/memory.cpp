@@ -1,7 +1,6 @@
 #include "plan/memory.h"
 
 #include <algorithm>
-#include <set>
 #include <unordered_map>
 #include <utility>
 
@@ -22,32 +21,6 @@ struct Tenant {
     return first_step <= other.last_step && other.first_step <= last_step;
   }
 };
-
-bool checks_indices(const ir::Value& node, const Group& group, std::set<ir::Value>& seen) {
-  if (has(group.reads, node) || !seen.insert(node).second) {
-    return false;
-  }
-  const auto* elementwise = node.as<ir::Elementwise>();
-  return (elementwise != nullptr && elementwise->op == ir::ScalarOp::CheckIndex) ||
-         std::ranges::any_of(node->inputs,
-                             [&](const ir::Value& input) { return checks_indices(input, group, seen); });
-}
-
-// What a norm may write its result over. That spares the cache a dead copy, which it would write back.
-ir::Value dead_input_of(const Group& group, const Schedule& schedule, const LastReaders& last_readers) {
-  std::set<ir::Value> seen;
-  // Spare threads repeat the last row, and must not take what has been written there for an index.
-  if (!group.rows || group.by_product || schedule.buffer_of(group.destination) ||
-      !enabled("norms-in-place") || checks_indices(group.value, group, seen)) {
-    return {};
-  }
-  const auto found = std::ranges::find_if(group.reads, [&](const ir::Value& read) {
-    return !schedule.buffer_of(read) && last_readers.at(read.node()) == &group &&
-           !has(group.reads_elsewhere, read) && read.dtype() == group.value.dtype() &&
-           element_count(read.shape()) == element_count(group.value.shape());
-  });
-  return found != group.reads.end() ? *found : ir::Value();
-}
 
 // Also gives each update of a value that already has a buffer that same one.
 std::vector<Tenant> find_tenants(Schedule& schedule) {
@@ -75,12 +48,8 @@ std::vector<Tenant> find_tenants(Schedule& schedule) {
     }
   };
 
-  const LastReaders last_readers = last_readers_in(schedule.groups);
   for (const Group& group : schedule.groups) {
     std::ranges::for_each(group.reads, note_use);
-    if (const ir::Value dead = dead_input_of(group, schedule, last_readers)) {
-      note_update(dead, group.destination);
-    }
     if (group.by_product) {
       note_use(group.by_product);
     }

@@ -9,9 +9,12 @@ Unsigned<T> sort_key(T x) {
   using Key = Unsigned<T>;
   constexpr Key kTop = Key{1} << (8 * sizeof(Key) - 1);
   if constexpr (kIsFloat<T>) {
-    const Key bits = same_bits<Key>(x == 0 ? T(0) : x);
-    const Key ordered = (bits & kTop) != 0 ? ~bits : bits | kTop;
-    return x != x ? ~Key{0} : ordered;
+    // The low bits that a half type lacks stay zero, so that a radix sort can skip them.
+    constexpr Key kAboveInfinity = ~(~Key{0} >> 13);
+    const Key bits = same_bits<Key>(x);
+    const Key size = bits & ~kTop;
+    const Key ordered = (bits & kTop) != 0 ? kTop - size : kTop + size;
+    return x != x ? kAboveInfinity : ordered;
   } else {
     return static_cast<Key>(x) ^ kTop;
   }

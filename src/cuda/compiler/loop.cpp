@@ -8,7 +8,29 @@
 namespace castiron::cuda {
 namespace {
 
-int most_lanes(const Group& group, const LoopNest& nest, const std::vector<Instruction>& loads) {
+std::vector<Instruction> one_element(const Group& group, const LoopNest& nest, const Schedule& schedule) {
+  const Point point = nest.point(group, Expr::variable(kRow, nest.rows), lane_column(nest.columns, 1));
+  return lower_group(group, schedule, point).instructions;
+}
+
+// A loop too small to fill the GPU takes as long as one of its threads does.
+int lanes_for_latency(const Group& group, const LoopNest& nest, const Schedule& schedule) {
+  constexpr int kShortThread = 128;
+  constexpr int64_t kFewThreads = 2 * kBlockThreads * kMultiprocessors;
+  int instructions = 0;
+  for (const Instruction& each : one_element(group, nest, schedule)) {
+    instructions += each.kind == Instruction::Kind::Compute ? ir::facts_of(each.op).cost : 0;
+  }
+  int lanes = kMostLanes;
+  while (lanes > 1 && lanes * instructions > kShortThread &&
+         provably_less(element_count(group.value.shape()), lanes * kFewThreads)) {
+    lanes /= 2;
+  }
+  return lanes;
+}
+
+int most_lanes(const Group& group, const LoopNest& nest, const std::vector<Instruction>& loads,
+               const Schedule& schedule) {
   // The lanes of a scatter wait for their turn together, so they must share a position.
   for (int axis = nest.row_axes + 1; nest.steps && axis < group.value.rank(); ++axis) {
     if (ir::varies_along(group.destination.input(2), axis)) {
@@ -26,7 +48,7 @@ int most_lanes(const Group& group, const LoopNest& nest, const std::vector<Instr
   while (lanes > 1 && std::ssize(loads) * lanes > kMostLoadedElements) {
     lanes /= 2;
   }
-  return lanes;
+  return group.rows ? lanes : std::min(lanes, lanes_for_latency(group, nest, schedule));
 }
 
 // A few rows finish soonest on many threads. Many rows do with much in flight for each thread, and with few
@@ -61,8 +83,7 @@ int choose_runs(const LoopNest& nest, int lanes, const std::vector<Instruction>&
 }  // namespace
 
 std::vector<Instruction> loads_of(const Group& group, const LoopNest& nest, const Schedule& schedule) {
-  const Point point = nest.point(group, Expr::variable(kRow, nest.rows), lane_column(nest.columns, 1));
-  std::vector<Instruction> loads = lower_group(group, schedule, point).instructions;
+  std::vector<Instruction> loads = one_element(group, nest, schedule);
   std::erase_if(loads, [](const Instruction& each) { return each.kind != Instruction::Kind::Load; });
   return loads;
 }
@@ -75,7 +96,7 @@ bool is_transposed(const Instruction& load, const Schedule& schedule) {
 Loop::Loop(Body& body, const Group& group, const Schedule& schedule)
     : nest(choose_loop_nest(group, schedule)),
       loads(loads_of(group, nest, schedule)),
-      lanes(lanes_for(nest.columns, most_lanes(group, nest, loads))),
+      lanes(lanes_for(nest.columns, most_lanes(group, nest, loads, schedule))),
       runs(group.rows ? choose_runs(nest, lanes, loads, schedule) : 1),
       chunks(floor_div(nest.columns, lanes * runs)) {
   const Expr run_columns = runs == 1 ? nest.columns : chunks * lanes;

@@ -30,6 +30,12 @@ Block choose_block(int64_t chunks, int chunk_bytes, int64_t length) {
   return block;
 }
 
+// A short example must not leave long columns to a few threads.
+int64_t length_to_plan_for(const Expr& length, const Schedule& schedule) {
+  constexpr int64_t kFairLength = 256;
+  return std::max(evaluate(length, schedule.typical_sizes), std::min(range_of(length).upper, kFairLength));
+}
+
 // The last of the axes that pick a row, since lanes must not straddle its end.
 Expr innermost_size(const Group& group) {
   const auto axes = std::span(group.value.shape()).first(group.rows->rank);
@@ -100,7 +106,7 @@ GeneratedStep generate_column_reduction(const Group& group, const Schedule& sche
   }
   const Expr chunks = floor_div(nest.rows, lanes);
   const Block block = choose_block(evaluate(chunks, schedule.typical_sizes), lanes * element_bytes,
-                                   evaluate(nest.columns, schedule.typical_sizes));
+                                   length_to_plan_for(nest.columns, schedule));
 
   const Point point = nest.point(group, lane_column(nest.rows, lanes), Expr::variable(kStep, nest.columns));
   const Body body = lower_group(group, schedule, point);

@@ -20,6 +20,7 @@ if (row < {}) {{
 GeneratedStep generate_row_operation(const Group& group, const Schedule& schedule) {
   constexpr uint64_t kFewestThreads = 32;
   constexpr uint64_t kMostThreads = 1024;
+  constexpr uint64_t kLongestForNetwork = 512;  // As rows.cuh has it.
   constexpr int64_t kMostSharedItems = 8192;
 
   RowOperation operation(group, schedule);
@@ -29,7 +30,7 @@ GeneratedStep generate_row_operation(const Group& group, const Schedule& schedul
   KernelFrame frame;
   frame.kind = operation.kind();
   frame.header = "rows.cuh";
-  if (!sorts && typical_length <= kFewestThreads &&
+  if (!sorts && provably_less_equal(operation.length(), kWarp) &&
       evaluate(operation.rows(), schedule.typical_sizes) >= kManyRows) {
     frame.threads = kBlockThreads;
     frame.blocks = ceil_div(operation.rows(), kBlockThreads);
@@ -42,7 +43,8 @@ GeneratedStep generate_row_operation(const Group& group, const Schedule& schedul
                      operation.statements(/*is_alone=*/false);
   frame.blocks = operation.rows();
   frame.threads = static_cast<int>(
-      std::clamp(std::bit_ceil(typical_length / (sorts ? 2 : 4)), kFewestThreads, kMostThreads));
+      std::clamp(std::bit_ceil(typical_length / (sorts && typical_length <= kLongestForNetwork ? 2 : 4)),
+                 kFewestThreads, kMostThreads));
   if (sorts) {
     const int64_t items = std::min(range_of(operation.length()).upper, kMostSharedItems);
     frame.shared_bytes = static_cast<int>(items) * size_of(DType::Int64);

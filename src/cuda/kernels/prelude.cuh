@@ -201,6 +201,24 @@ T exchange_with_lane_xor(T value, int distance) {
   return static_cast<T>(__shfl_xor_sync(kWholeWarp, static_cast<Exchanged>(value), distance));
 }
 
+template <class T>
+T value_of_lane(T value, int lane) {
+  using Exchanged = typename Choice<(sizeof(T) < 4), int, T>::Type;
+  return static_cast<T>(__shfl_sync(kWholeWarp, static_cast<Exchanged>(value), lane));
+}
+
+/// Combines each lane's value with those of the lanes before it.
+template <class T, class Combine>
+T scan_warp(T value, Combine combine) {
+  const auto lane = static_cast<int>(threadIdx.x % kWarpSize);
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const T earlier = value_of_lane(value, lane - distance);
+    value = lane >= distance ? combine(earlier, value) : value;
+  }
+  return value;
+}
+
 /// Combines a value over each run of kThreads threads, and gives them all the result, in a fixed order.
 /// kThreads is a power of two up to a warp, or else whole warps, and then the whole block must call. Each
 /// call in a kernel has a `Combine` type of its own, and so its own shared memory.

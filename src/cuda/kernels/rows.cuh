@@ -1,16 +1,10 @@
 // Scans and sorts of one row by one block of whole warps, and scatters along a line.
 #pragma once
 
-#include "cuda/kernels/prelude.cuh"
+#include "cuda/kernels/radix_sort.cuh"
 // The order matters: these need the prelude.
 #include "codegen/prelude/scanning.h"
 #include "codegen/prelude/sorting.h"
-
-template <class T>
-T value_of_lane(T value, int lane) {
-  using Exchanged = typename Choice<(sizeof(T) < 4), int, T>::Type;
-  return static_cast<T>(__shfl_sync(kWholeWarp, static_cast<Exchanged>(value), lane));
-}
 
 /// Takes a run of columns for each thread at a time, and carries the total from each such stretch to the
 /// next.
@@ -21,14 +15,6 @@ void scan_row(Stored* result, Index length, Element element, Total identity, Com
   const int thread = static_cast<int>(threadIdx.x);
   const int threads = static_cast<int>(blockDim.x);
   const int lane = thread % kWarpSize;
-  const auto scan_warp = [&](Total value) {
-#pragma unroll
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const Total earlier = value_of_lane(value, lane - distance);
-      value = lane >= distance ? combine(earlier, value) : value;
-    }
-    return value;
-  };
 
   Total carried = identity;
   for (Index start = 0; start < length; start += threads * kRun) {
@@ -39,13 +25,13 @@ void scan_row(Stored* result, Index length, Element element, Total identity, Com
       const Total own = first + i < length ? static_cast<Total>(element(first + i)) : identity;
       in_run[i] = i == 0 ? own : combine(in_run[i - 1], own);
     }
-    const Total in_warp = scan_warp(in_run[kRun - 1]);
+    const Total in_warp = scan_warp(in_run[kRun - 1], combine);
     if (lane == kWarpSize - 1) {
       by_warp[thread / kWarpSize] = in_warp;
     }
     __syncthreads();
     const Total up_to_warp =
-        combine(carried, scan_warp(lane < threads / kWarpSize ? by_warp[lane] : identity));
+        combine(carried, scan_warp(lane < threads / kWarpSize ? by_warp[lane] : identity, combine));
     __syncthreads();
     const Total before_warp = value_of_lane(up_to_warp, thread / kWarpSize - 1);
     const Total before_lane = value_of_lane(in_warp, lane - 1);
@@ -69,7 +55,7 @@ inline UInt32 dynamic_shared_bytes() {
 
 /// Sorts in shared memory if the row fits, and otherwise in the result.
 template <bool kDescending, bool kPacks, class Index, class Element>
-void argsort_row(Int64* result, Index length, Element element) {
+__forceinline__ void argsort_row(Int64* result, Index length, Element element) {
   extern __shared__ UInt64 shared_items[];
   const RowOrder<kDescending, kPacks, Element> order{element};
   const auto thread = static_cast<Index>(threadIdx.x);
@@ -77,6 +63,14 @@ void argsort_row(Int64* result, Index length, Element element) {
   const bool fits = length * sizeof(UInt64) <= dynamic_shared_bytes();
   UInt64* const items = fits ? shared_items : reinterpret_cast<UInt64*>(result);
 
+  // For a short row of known length this is compiled away, and its shared memory with it.
+  constexpr Int64 kLongestForNetwork = 512;
+  constexpr Int64 kLongestForRadix = 1 << 29;
+  if (length > kLongestForNetwork && length <= kLongestForRadix) {
+    radix_argsort(result, reinterpret_cast<UInt32*>(items), static_cast<int>(length),
+                  [&](UInt32 column) { return order.key(column); });
+    return;
+  }
   for (Index column = thread; column < length; column += threads) {
     items[column] = order.item(column);
   }
