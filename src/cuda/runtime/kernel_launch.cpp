@@ -50,7 +50,7 @@ KernelLaunch::KernelLaunch(const Function& function, const Step& step, std::span
       [&](const Expr& size) { parameters_.emplace_back(evaluate(size, sizes)); },
       [&](Tf32Ban) { parameters_.emplace_back(int64_t{is_tf32_forbidden() ? 1 : 0}); },
       [&](const TensorMap& map) {
-        parameters_.emplace_back(Map{.layout = TensorMapLayout(map, sizes), .buffer = map.view.buffer});
+        parameters_.emplace_back(std::make_unique<Map>(map, sizes));
         note_use(map.view.buffer);
       },
   };
@@ -87,7 +87,8 @@ void** KernelLaunch::parameters_for(const Addresses& addresses) {
         return static_cast<void*>(&pointer.address);
       },
       [](int64_t& size) -> void* { return &size; },
-      [&](Map& map) -> void* {
+      [&](const std::unique_ptr<Map>& held) -> void* {
+        Map& map = *held;
         if (std::byte* address = addresses.of(map.buffer); address != map.address) {
           map.layout.encode(address, map.encoded);
           map.address = address;

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -49,6 +50,8 @@ class KernelLaunch {
 
   /// Encoded again only when its buffer has moved.
   struct Map {
+    Map(const TensorMap& map, std::span<const int64_t> sizes) : layout(map, sizes), buffer(map.view.buffer) {}
+
     CUtensorMap encoded{};
     TensorMapLayout layout;
     Buffer buffer;
@@ -62,7 +65,8 @@ class KernelLaunch {
   unsigned blocks_ = 0;
   bool overlap_;
   const std::string* label_;
-  std::vector<std::variant<Pointer, int64_t, Map>> parameters_;
+  /// A map is ten times the size of the others, and a context keeps these for hundreds of shapes.
+  std::vector<std::variant<Pointer, int64_t, std::unique_ptr<Map>>> parameters_;
   std::vector<void*> values_;
   std::vector<Buffer> callers_buffers_;
 };
