@@ -1,7 +1,7 @@
 #include <limits>
 
 #include "base/switches.h"
-#include "ir/builder.h"
+#include "ir/flip.h"
 #include "ir/index_analysis.h"
 #include "passes/passes.h"
 
@@ -51,12 +51,6 @@ Value is_overwritten(const Value& positions, int axis) {
   return ir::reshape(ir::reduce(ir::ReduceOp::Maximum, overwrites, {positions.rank()}), positions.shape());
 }
 
-Value flipped(const Value& x, int axis) {
-  Shape index = coordinates_of(x.shape());
-  index[axis] = x.size(axis) - 1 - index[axis];
-  return ir::reindex(x, x.shape(), index);
-}
-
 // Sends each element that would be overwritten anyway to the position of the next one that would not. Then
 // those that meet are side by side, though no element has moved.
 Value redirected(const Value& positions, int axis) {
@@ -65,7 +59,7 @@ Value redirected(const Value& positions, int axis) {
   const Value place = ir::iota(coordinates_of(positions.shape())[axis], positions.shape());
   const Value keys = ir::where(is_overwritten(positions, axis), integer(std::numeric_limits<int64_t>::max()),
                                place * integer(kPositionLimit) + positions);
-  const Value next_kept = flipped(ir::scan(ir::ReduceOp::Minimum, flipped(keys, axis), axis), axis);
+  const Value next_kept = ir::flip(ir::scan(ir::ReduceOp::Minimum, ir::flip(keys, axis), axis), axis);
   return ir::elementwise(ScalarOp::And, {next_kept, integer(kPositionLimit - 1)});
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cuda/compiler/cuda_generator.h"
+#include "cuda/compiler/matmul_tiling.h"
 
 namespace castiron::cuda {
 namespace {
@@ -19,13 +20,9 @@ int most_shared_bytes(int blocks_at_once) {
   return ((228 / blocks_at_once) - 1) * 1024;
 }
 
-int64_t divide_up(int64_t a, int64_t b) {
-  return (a + b - 1) / b;
-}
-
 int panels_for(int width) {
   constexpr int kPanelColumns = 64;
-  return static_cast<int>(divide_up(width, kPanelColumns));
+  return static_cast<int>(parts_of(width, kPanelColumns));
 }
 
 // In halves, of which a float32 takes the room of two.
@@ -38,7 +35,7 @@ int64_t rows_of_key_head(const AttentionProblem& problem) {
 }
 
 int64_t tile_count(const AttentionProblem& problem, const WarpTiling& tiling) {
-  return problem.batch * problem.key_heads * divide_up(rows_of_key_head(problem), tiling.rows());
+  return problem.batch * problem.key_heads * parts_of(rows_of_key_head(problem), tiling.rows());
 }
 
 // Each warp has rows of its own. Wide heads take fewer keys at a time, to stay within registers.
@@ -84,15 +81,15 @@ bool fits_registers(const AttentionProblem& problem, const WarpgroupTiling& tili
 }
 
 int64_t tile_count(const AttentionProblem& problem, const WarpgroupTiling& tiling) {
-  return problem.batch * problem.heads * divide_up(problem.queries, tiling.queries());
+  return problem.batch * problem.heads * parts_of(problem.queries, tiling.queries());
 }
 
 // Takes no more memory than it can use, which leaves room for the kernels on either side to overlap with it.
 // Returns false if even the fewest stages do not fit.
 bool choose_stages(const AttentionProblem& problem, WarpgroupTiling& tiling) {
   constexpr int64_t kMostStages = 4;
-  const int64_t rounds = divide_up(tile_count(problem, tiling), tiling.most_blocks());
-  const int64_t steps = rounds * divide_up(problem.keys, tiling.keys);
+  const int64_t rounds = parts_of(tile_count(problem, tiling), tiling.most_blocks());
+  const int64_t steps = rounds * parts_of(problem.keys, tiling.keys);
   const int fewest_stages = problem.is_static && steps == 1 ? 1 : 2;
   const auto most_stages = static_cast<int>(std::clamp<int64_t>(steps, fewest_stages, kMostStages));
   for (tiling.query_stages = problem.is_static && rounds == 1 ? 1 : 2; tiling.query_stages > 0;
@@ -126,15 +123,15 @@ double estimate_nanoseconds(const AttentionProblem& problem, const WarpgroupTili
   const bool waits_for_queries = tiling.query_stages == 1 && tiles > tiling.most_blocks();
   const double overhead = (tiling.consumers == 1 ? 600 : 850) + (waits_for_queries ? 600 : 0);
   if (!problem.is_uneven) {
-    return static_cast<double>(divide_up(tiles, tiling.most_blocks())) *
-           ((static_cast<double>(divide_up(problem.keys, tiling.keys)) * step) + overhead);
+    return static_cast<double>(parts_of(tiles, tiling.most_blocks())) *
+           ((static_cast<double>(parts_of(problem.keys, tiling.keys)) * step) + overhead);
   }
 
   // An uneven mask is taken to be causal.
-  const int64_t tiles_in_head = divide_up(problem.queries, tiling.queries());
+  const int64_t tiles_in_head = parts_of(problem.queries, tiling.queries());
   const auto tile_time = [&](int64_t tile) {
     const int64_t keys = std::min({(tile + 1) * tiling.queries(), problem.queries, problem.keys});
-    return (static_cast<double>(divide_up(keys, tiling.keys)) * step) + overhead;
+    return (static_cast<double>(parts_of(keys, tiling.keys)) * step) + overhead;
   };
   constexpr int64_t kSamples = 64;
   double mean = 0;
@@ -151,7 +148,7 @@ int choose_section_heads(const AttentionProblem& problem) {
   const int64_t most =
       std::max<int64_t>(kBytesKeptInL2 / head_bytes, 1) * (problem.heads / problem.key_heads);
   const int64_t heads = problem.batch * problem.heads;
-  return problem.is_uneven ? static_cast<int>(divide_up(heads, divide_up(heads, most))) : 1;
+  return problem.is_uneven ? static_cast<int>(parts_of(heads, parts_of(heads, most))) : 1;
 }
 
 std::vector<WarpgroupTiling> candidates_for(const AttentionProblem& problem) {
@@ -165,7 +162,7 @@ std::vector<WarpgroupTiling> candidates_for(const AttentionProblem& problem) {
   const int most_keys =
       problem.is_static
           ? 208
-          : static_cast<int>(divide_up(std::clamp<int64_t>(problem.most_keys, 32, 128), 16)) * 16;
+          : static_cast<int>(parts_of(std::clamp<int64_t>(problem.most_keys, 32, 128), 16)) * 16;
   std::vector<WarpgroupTiling> candidates;
   for (WarpgroupTiling tiling : shapes) {
     for (tiling.keys = most_keys; tiling.keys >= 32; tiling.keys -= 16) {
@@ -194,7 +191,7 @@ WarpgroupTiling choose_warpgroups(const AttentionProblem& problem) {
 }  // namespace
 
 int padded_width(int width) {
-  return static_cast<int>(divide_up(width, 16)) * 16;
+  return static_cast<int>(parts_of(width, 16)) * 16;
 }
 
 int WarpTiling::rows() const {

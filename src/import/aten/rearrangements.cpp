@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "import/aten/formulas.h"
+#include "ir/flip.h"
 
 namespace castiron::aten {
 namespace {
@@ -42,13 +43,12 @@ Value repeat_interleave(const Call& call) {
   return ir::reshape(repeated, splice(x.shape(), axis, 1, {x.size(axis) * count}));
 }
 
-Value flipped(const Value& x, const std::vector<int>& axes) {
-  Shape index = coordinates_of(x.shape());
+Value flipped(Value x, const std::vector<int>& axes) {
   for (const int axis : x.rank() == 0 ? std::vector<int>() : axes) {
     require_rank("self", x.rank(), axis + 1);
-    index[axis] = x.size(axis) - 1 - index[axis];
+    x = ir::flip(x, axis);
   }
-  return ir::reindex(x, x.shape(), index);
+  return x;
 }
 
 Value flip(const Call& call) {

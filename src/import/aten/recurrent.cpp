@@ -6,6 +6,7 @@
 #include "import/aten/layers.h"
 #include "import/aten/matmuls.h"
 #include "import/aten/random.h"
+#include "ir/flip.h"
 
 namespace castiron::aten {
 namespace {
@@ -142,12 +143,6 @@ Value stack(std::vector<Value> parts, DType dtype, Sizes& sizes) {
   return ir::concat(parts, 0);
 }
 
-Value reversed(const Value& sequence) {
-  Shape index = coordinates_of(sequence.shape());
-  index[0] = sequence.size(0) - 1 - index[0];
-  return ir::reindex(sequence, sequence.shape(), index);
-}
-
 /// Runs over x[time, batch, width], advancing `state`, and returns each step's hidden state.
 Value run_layer(const Call& call, const Layer& layer, const Value& x, State& state) {
   Sizes& sizes = call.sizes();
@@ -206,8 +201,9 @@ Lowering whole_sequence(const Kind& kind) {
         state.push_back(select_first_axis(each, position));
       }
       const Layer& layer = layers[position];
-      outputs.push_back(position % directions == 0 ? run_layer(call, layer, x, state)
-                                                   : reversed(run_layer(call, layer, reversed(x), state)));
+      outputs.push_back(position % directions == 0
+                            ? run_layer(call, layer, x, state)
+                            : ir::flip(run_layer(call, layer, ir::flip(x, 0), state), 0));
       for (size_t i = 0; i < state.size(); ++i) {
         final_states[i].push_back(state[i]);
       }
