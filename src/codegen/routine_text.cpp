@@ -18,7 +18,9 @@ RoutineText::RoutineText(const Group& group, const Schedule& schedule)
   }
   declaration_ = "const calls::KERNEL::Call call{\n";
   for (const std::string& name : call().input_names) {
-    add_member(name, operand(name), /*written=*/false);
+    if (!name.empty()) {
+      add_member(name, operand(name), /*written=*/false);
+    }
   }
   for (const ir::RoutineCall::Result& result : call().results) {
     add_member(result.name, operand(result.name), /*written=*/true);

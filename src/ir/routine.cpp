@@ -45,6 +45,14 @@ const Value& input_named(const Value& node, std::string_view name) {
   return node.input(static_cast<int>(std::ranges::find(names, name) - names.begin()));
 }
 
+std::vector<RoutineInput> inputs_of(const Value& node) {
+  std::vector<RoutineInput> inputs;
+  for (const Value& input : node->inputs) {
+    inputs.push_back({call_of(node).input_names[inputs.size()], input});
+  }
+  return inputs;
+}
+
 Value sibling_of(const Value& node, int result) {
   const RoutineCall::Result& type = call_of(node).results.at(result);
   return {Routine{std::get<Routine>(node->op).call, result}, type.dtype, type.shape, node->inputs};

@@ -37,6 +37,9 @@ struct RoutineCall {
   Expr items;
   Expr operations;  ///< Of all items together, roughly.
 
+  /// Whether the first result starts as the first input, whose memory it takes. Only for a GPU's own kernels.
+  bool continues = false;
+
   std::vector<std::string> input_names = {};  ///< Filled in by `call_routine`.
 
   const Scalar& option(std::string_view wanted) const;
@@ -45,7 +48,7 @@ struct RoutineCall {
 };
 
 struct RoutineInput {
-  std::string name;
+  std::string name;  ///< Without one, the kernel only comes after it, and does not get it.
   /// The kernel finds it dense and in memory. But a 0-d constant stands for a tensor of any shape, and takes
   /// no memory: that is how an optional input gets its default.
   Value value;
@@ -58,6 +61,7 @@ std::vector<Value> call_routine(RoutineCall call, const std::vector<RoutineInput
 const RoutineCall& call_of(const Value& node);
 /// An input of that call.
 const Value& input_named(const Value& node, std::string_view name);
+std::vector<RoutineInput> inputs_of(const Value& node);
 /// Another result of that call, as a new node.
 Value sibling_of(const Value& node, int result);
 

@@ -174,6 +174,10 @@ class Fuser {
     for (const Value& result : run->second) {
       results[result.as<ir::Routine>()->result] = result;
     }
+    if (ir::call_of(node).continues) {
+      groups_.back().destination = results.front();
+      groups_.back().base = ir::storage_for(node.input(0));
+    }
   }
 
   void store_parts(const Value& concat, int axis) {

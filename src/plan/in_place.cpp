@@ -23,6 +23,9 @@ bool may_overwrite(const Group& reader, const Value& value, const LastReaders& l
   if (last == last_readers.end() || last->second < &reader) {
     return true;
   }
+  if (!reader.results.empty()) {
+    return last->second == &reader && value == reader.base;  // A routine that continues it.
+  }
   return last->second == &reader && reader.is_elementwise() && !has(reader.reads_elsewhere, value);
 }
 

@@ -39,7 +39,7 @@ void take_by_product(Group& group, const Group& earlier) {
 }
 
 bool is_small_loop(const Group& group, const Schedule& schedule) {
-  return group.is_elementwise() && !group.by_product &&
+  return group.is_elementwise() && group.results.empty() && !group.by_product &&
          evaluate(element_count(group.value.shape()), schedule.typical_sizes) <= kMostSiblingElements;
 }
 
