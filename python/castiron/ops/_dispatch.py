@@ -7,6 +7,7 @@ node, which is compiled once for each device, set of options and static part of 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from torch.utils import _pytree as pytree
 from castiron import _native
 from castiron._native import Error
 from castiron._target import resolve_target
+from castiron.ops._direct_call import with_direct_path
 from castiron.ops._one_node_program import Axis, Size, TensorType, example_of, program_json
 
 __all__ = ["Axis", "Dynamic", "define_operator", "portable"]
@@ -51,7 +53,7 @@ def define_operator(
     mutates: Sequence[str] = (),
     backward: Callable[..., Any] | None = None,
     setup_context: Callable[..., None] | None = None,
-) -> Callable[[Callable[..., Any]], OpOverload]:
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Decorates a function that checks the arguments and returns empty results: the fake kernel.
 
     Args:
@@ -63,7 +65,7 @@ def define_operator(
     def refuse_backward(ctx: Any, *gradients: Any) -> NoReturn:
         raise Error(f"castiron::{name} has no derivative. Detach its inputs.")
 
-    def define(fake: Callable[..., Any]) -> OpOverload:
+    def define(fake: Callable[..., Any]) -> Callable[..., Any]:
         schema = torch.library.infer_schema(fake, mutates_args=mutates)
         _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
         operator: OpOverload = getattr(torch.ops.castiron, name).default
@@ -71,11 +73,13 @@ def define_operator(
         for dispatch_key in ("CPU", "CUDA"):
             _library.impl(name, kernel.run, dispatch_key)
         torch.library.register_fake(operator, fake, lib=_library)
-        if not mutates:
-            torch.library.register_autograd(
-                operator, backward or refuse_backward, setup_context=setup_context, lib=_library
-            )
-        return operator
+        if mutates:
+            return operator
+        gradients = backward or refuse_backward
+        torch.library.register_autograd(operator, gradients, setup_context=setup_context, lib=_library)
+        if "Tensor[]" in schema.partition("->")[2]:
+            return operator
+        return with_direct_path(operator, fake, kernel.run, gradients, setup_context)
 
     return define
 
@@ -120,7 +124,7 @@ class _EagerKernel:
             if isinstance(argument, list):
                 inputs += argument
             else:
-                inputs.append(torch.tensor(argument, device="cpu") if type(argument) is int else argument)
+                inputs.append(_as_tensor(argument) if type(argument) is int else argument)
         results = engine.runner.run(inputs)
         for position in self._written:
             torch.autograd.graph.increment_version(arguments[position])
@@ -141,6 +145,11 @@ class _EagerKernel:
         return self._engines[key]
 
     def _compile(self, types: tuple[Any, ...], device: torch.device) -> _Engine:
+        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            raise Error(
+                f"{self._operator.name()} has yet to be compiled for these arguments, which cannot be "
+                "done while a CUDA graph is being captured. Call it once before."
+            )
         results = self._fake(*example_of(types))
         graph = program_json(
             str(self._operator),
@@ -156,6 +165,11 @@ class _EagerKernel:
         options = _native.StartOptions()
         options.keeps_scratch = False  # there is an engine for each shape, and PyTorch's allocator is quick
         return _Engine(program.start({}, device.index or 0, None, options), inputs, type(results))
+
+
+@functools.lru_cache(_MOST_REMEMBERED_CALLS)
+def _as_tensor(size: int) -> Tensor:
+    return torch.tensor(size, device="cpu")
 
 
 def _summary_of(argument: Any) -> Any:
