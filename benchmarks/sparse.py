@@ -82,9 +82,36 @@ def indexer(queries: int, keys: int, k: int | None = None) -> Case:
     )
 
 
+def chosen_keys(queries: int, keys: int, k: int) -> Tensor:
+    return torch.rand(queries, keys, device="cuda").topk(k).indices
+
+
+def indexer_loss(queries: int, keys: int, k: int) -> Case:
+    q, key_rows, w = randn(1, queries, 64, 128), randn(1, keys, 128), randn(1, queries, 64)
+    chosen = chosen_keys(queries, keys, k)[None]
+    target = torch.randn(chosen.shape, device="cuda").softmax(-1)
+
+    def peer() -> Any:
+        scores = ((q @ key_rows[0, chosen].mT).relu().float() * w[..., None]).sum(2)
+        return -(target * scores.log_softmax(-1)).sum(-1).mean()
+
+    return Case(partial(ops.indexer_loss, q, key_rows, w, chosen.int(), target), peer, (q, key_rows, w))
+
+
+def indexer_target(queries: int, keys: int, k: int) -> Case:
+    q, kv, chosen = randn(queries, 64, 512), randn(keys, 512), chosen_keys(queries, keys, k)
+    _, lse = ops.sparse_attention(q, kv, chosen, return_lse=True)
+
+    def peer() -> Any:
+        weights = ((q @ kv[chosen].mT).float() * 512**-0.5 - lse[..., None]).exp().sum(1)
+        return weights / weights.sum(-1, keepdim=True)
+
+    return Case(partial(ops.indexer_target, q, kv, chosen.int(), lse), peer)
+
+
 def sparse_attention(queries: int, keys: int, heads: int, k: int) -> Case:
     q, kv = randn(queries, heads, 512), randn(keys, 512)
-    chosen = torch.rand(queries, keys, device="cuda").topk(k).indices
+    chosen = chosen_keys(queries, keys, k)
 
     def peer() -> Any:
         rows = kv[chosen]
@@ -112,19 +139,32 @@ CASES: dict[str, Callable[[], Case]] = {
     "top-k-4": partial(top_k, 4, 65536, 2048),
     "indexer-scores": partial(indexer, 2048, 16384),
     "indexer-select": partial(indexer, 2048, 16384, 2048),
+    "indexer-loss": partial(indexer_loss, 4096, 8192, 512),
+    "indexer-target": partial(indexer_target, 4096, 8192, 512),
     "sparse-attention": partial(sparse_attention, 4096, 8192, 64, 640),
     "block-sparse": partial(block_sparse, 32768, 16, 26, 128),
 }
 
 
-def times(run: Run, differentiated: Sequence[Tensor]) -> str:
+def as_graph(run: Run) -> Run:
+    run()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        run()
+    return graph.replay
+
+
+def times(run: Run, differentiated: Sequence[Tensor], captured: bool) -> str:
     """Of the forward and, if anything is differentiated, of the forward and backward together."""
-    median = partial(do_bench, return_mode="median")
+
+    def median(timed: Run) -> str:
+        return f"{do_bench(as_graph(timed) if captured else timed, return_mode='median'):.3f}"
+
     with torch.no_grad():
-        text = f"{median(run):.3f}"
+        text = median(run)
     if differentiated:
         grad = torch.randn_like(run())
-        text += f" / {median(lambda: torch.autograd.grad(run(), differentiated, grad)):.3f}"
+        text += f" / {median(lambda: torch.autograd.grad(run(), differentiated, grad))}"
     return text
 
 
@@ -133,6 +173,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="case", help=f"by default all of {', '.join(CASES)}")
     parser.add_argument("--no-peer", action="store_true", help="do not compile and time PyTorch's version")
     parser.add_argument("--portable", action="store_true", help="take the path of other GPUs than sm_90")
+    parser.add_argument("--captured", action="store_true", help="replay CUDA graphs, which leaves out Python")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
@@ -141,13 +182,11 @@ def main() -> None:
     for name in options.cases or CASES:
         case = CASES[name]()
         with ops.portable(options.portable):
-            ours = times(case.ours, case.differentiated)
+            ours = times(case.ours, case.differentiated, options.captured)
         torch.compiler.reset()
         peer = torch.compile(case.peer, dynamic=False) if case.compiles_peer else case.peer
-        print(
-            f"{name:24} {ours:>16} {'' if options.no_peer else times(peer, case.differentiated):>16}",
-            flush=True,
-        )
+        theirs = "" if options.no_peer else times(peer, case.differentiated, options.captured)
+        print(f"{name:24} {ours:>16} {theirs:>16}", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ import torch
 import castiron
 import sparse_references as plain
 from castiron import ops
-from operator_support import call, int32, judge, prefix_sums, randn
+from operator_support import call, int32, judge, prefix_sums, randn, results_and_gradients
+from support import assert_same_bits, runnable
 
 SHORT_PACKS = [[1023, 2048, 509], [3, 515, 1024, 129], [64, 0, 253, 3], [5, 6, 7]]
 LONG_PACKS = [[127, 8192, 0, 129, 128, 3, 515, 1024]]
@@ -20,10 +21,13 @@ def operands(tokens, ratio, width, dtype=torch.bfloat16):
 def judge_packs(target, ratio, coff, channels, dtype, packs):
     for lengths in packs:
         tensors = *operands(sum(lengths), ratio, coff * channels, dtype), prefix_sums(lengths)
-        out, *_ = judge(target, ops.compress, plain.compress, *tensors, coff=coff)
+        actual = judge(target, ops.compress, plain.compress, *tensors, coff=coff)
         if dtype == torch.bfloat16:
-            differing = (out != plain.compress(*tensors, coff=coff)).sum()
-            assert differing <= max(1, out.numel() // 1000)
+            expected = results_and_gradients(plain.compress, tensors, {"coff": coff})
+            for ours, theirs in zip(actual[:3], expected, strict=False):
+                assert (ours != theirs).sum() <= max(1, ours.numel() // 1000)
+                assert (ours - theirs).abs().max() <= 1.6e-2
+            torch.testing.assert_close(actual[3], expected[3], atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -51,6 +55,12 @@ def test_packs(target, ratio, coff, channels, dtype, packs):
 )
 def test_other_windows_on_a_gpu(gpu_target, ratio, coff, channels, dtype):
     judge_packs(gpu_target, ratio, coff, channels, dtype, LONG_PACKS)
+
+
+@pytest.mark.parametrize("segments", [255, 300])
+def test_many_segments_on_a_gpu(gpu_target, segments):
+    """Up to 255, the kernel itself works out where their rows start."""
+    judge_packs(gpu_target, 4, 2, 128, torch.bfloat16, [torch.randint(30, (segments,)).tolist()])
 
 
 @pytest.mark.parametrize(("ratio", "coff"), [(4, 2), (128, 1)])
@@ -84,15 +94,32 @@ def test_overflow_gives_nan_where_pytorch_does(target, ratio, coff):
     ape[1, 5] = torch.finfo(torch.float32).max
     score[: 2 * ratio, 7] = -torch.inf
     tensors = [tensor.requires_grad_() for tensor in (kv, score, ape)]
-    results = judge(target, ops.compress, plain.compress, *tensors, prefix_sums([4 * ratio]), coff=coff)
+    arguments = target, ops.compress, plain.compress, *tensors, prefix_sums([4 * ratio])
+    results = judge(*arguments, coff=coff)
     assert all(result.isnan().any() for result in results)
+    assert_same_bits(judge(*arguments, coff=coff), results)
+
+
+@pytest.mark.usefixtures("fresh_folder")
+@pytest.mark.parametrize("segments", [3, 300])
+def test_bad_prefix_sums_are_reported(default_target, segments):
+    def pool(kv, score, ape, bounds):
+        out = ops.compress(kv, score, ape, bounds, coff=2, total_comp=4)
+        return out, torch.ops.castiron.compress_backward(out, kv, score, ape, bounds, 2)
+
+    def arguments(bounds):
+        return *tensors, int32(bounds + bounds[-1:] * (segments + 1 - len(bounds)))
+
+    tensors = [tensor.detach() for tensor in operands(16, 4, 256)]
+    runnable(default_target, pool, arguments([0, 16])).save("pool.iron")
+    compiled = castiron.load("pool.iron", check_indices=True)
+    for bounds in ([0, 2000], [0, 12, 8, 16], [-4000, 16]):
+        with pytest.raises(castiron.Error, match="index out of range"):
+            call(default_target, compiled, *arguments(bounds))
 
 
 def test_refusals(cpu_target):
     tensors = operands(16, 4, 256)
-    for bounds in ([0, 20], [0, 12, 8, 16], [-4, 16]):
-        with pytest.raises(castiron.Error, match="index out of range"):
-            call(cpu_target, ops.compress, *tensors, int32(bounds), coff=2, total_comp=4)
     with pytest.raises(castiron.Error, match="'coff' must be one of 1, 2"):
         ops.compress(*tensors, int32([0, 16]), coff=3)
     with pytest.raises(castiron.Error, match="'total_comp' is negative"):

@@ -30,7 +30,7 @@ def test_scores(target):
 
 @pytest.mark.parametrize(
     ("heads", "width", "dtype"),
-    [(64, 128, torch.bfloat16), (32, 128, torch.float16), (8, 64, torch.bfloat16)],
+    [(64, 128, torch.bfloat16), (32, 128, torch.float16), (8, 64, torch.bfloat16), (100, 96, torch.bfloat16)],
 )
 def test_scores_of_other_shapes_on_a_gpu(gpu_target, heads, width, dtype):
     for batch, queries, keys in ((2, 131, 5001), (5, 1, 9000)):
@@ -89,6 +89,17 @@ def test_loss(target):
     lengths = torch.randint(-1, 30, (2, 30), dtype=torch.int32)
     options = {"topk_length": lengths, "sm_scale": 0.7, "loss_coeff": 3.0}
     judge(target, ops.indexer_loss, plain.indexer_loss, *loss_operands(), **options)
+
+
+@pytest.mark.parametrize(
+    ("heads", "width", "dtype"),
+    [(64, 128, torch.bfloat16), (70, 64, torch.float16), (16, 32, torch.bfloat16)],
+)
+def test_gradients_of_model_shapes_on_a_gpu(gpu_target, heads, width, dtype):
+    *_, indices, slot_target = loss_operands(2, 300, 900, slots=512)
+    tensors = operands(2, 300, 900, heads, width, dtype)
+    judge(gpu_target, ops.indexer_loss, plain.indexer_loss, *tensors, indices, slot_target, loss_coeff=600.0)
+    judge(gpu_target, ops.indexer_scores, plain.indexer_scores, *tensors, q_causal_offsets=int32([0, 700]))
 
 
 def test_packed_loss_with_global_indices(target):

@@ -6,7 +6,7 @@ import torch
 import castiron
 import sparse_references as plain
 from castiron import ops
-from operator_support import call, judge, randn
+from operator_support import call, calling, judge, on_target, randn, results_and_gradients
 
 
 def attend(q, kv, topk_idxs, attn_sink=None, topk_length=None):
@@ -41,10 +41,36 @@ def test_keys_wider_than_values(target):
 
 
 @pytest.mark.parametrize(
-    ("heads", "width", "slots"), [(64, 512, 640), (128, 576, 200), (128, 512, 1152), (20, 96, 33)]
+    ("queries", "heads", "width", "slots"),
+    [
+        (701, 64, 512, 640),
+        (301, 128, 512, 1152),
+        (140, 128, 576, 2048),
+        (301, 130, 384, 150),
+        (301, 20, 192, 100),
+        (301, 20, 96, 33),
+    ],
 )
-def test_model_shapes_on_a_gpu(gpu_target, heads, width, slots):
-    judge(gpu_target, attend, plain.sparse_attention, *operands(301, 700, heads, width, slots))
+def test_model_shapes_on_a_gpu(gpu_target, queries, heads, width, slots):
+    judge(gpu_target, attend, plain.sparse_attention, *operands(queries, 700, heads, width, slots))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_keys_that_all_queries_share_on_a_gpu(gpu_target, dtype):
+    """Each slot's term of the gradient is rounded, and 8,192 of them are summed for a key."""
+    q, kv, *_ = operands(8192, 160, heads=16, width=128, dtype=dtype)
+    indices = torch.rand(len(q), len(kv)).argsort(-1).int()
+    arguments = q, kv, indices
+    judge(gpu_target, attend, plain.sparse_attention, *arguments)
+
+    # PyTorch sums in the half type, and so is no measure here.
+    def grad_kv(function, widen):
+        return results_and_gradients(function, on_target(gpu_target, arguments, widen), {})[-1].double()
+
+    with calling(gpu_target):
+        actual = grad_kv(attend, widen=False)
+    exact = grad_kv(plain.sparse_attention, widen=True)
+    assert (actual - exact).norm() < torch.finfo(dtype).eps * exact.norm()
 
 
 @pytest.mark.parametrize("keys", [40000, 150000])
@@ -74,7 +100,16 @@ def test_large_scores_and_sinks(target):
     judge(target, attend, plain.sparse_attention, q, kv, indices, sinks, lengths)
 
 
-def test_indexer_lse_and_target(target):
+def test_scores_that_are_all_very_low(target):
+    """Then a head or slot that only pads a tile, whose score is 0, would have an infinite weight."""
+    q, kv, indices, *_ = operands()
+    with torch.no_grad():
+        q[..., 0], kv[:, 0] = -64, 64
+    judge(target, attend, plain.sparse_attention, q, kv, indices)
+
+
+@pytest.mark.parametrize(("heads", "width"), [(8, 512), (40, 576)])
+def test_indexer_lse_and_target(target, heads, width):
     def both(q, kv, indices, lengths):
         _, lse, of_first = ops.sparse_attention(
             q, kv, indices, topk_length=lengths, return_lse=True, indexer_topk=40
@@ -85,7 +120,7 @@ def test_indexer_lse_and_target(target):
         of_first = plain.sparse_attention(q, kv, indices[:, :40], None, lengths)[1]
         return of_first, plain.indexer_target(q, kv, indices, lengths)
 
-    q, kv, indices, _, lengths = operands()
+    q, kv, indices, _, lengths = operands(heads=heads, width=width, slots=300)
     judge(target, both, plain_both, q.detach(), kv.detach(), indices, lengths)
 
 

@@ -11,6 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import castiron
 import test_block_sparse_attention as block_sparse
 import test_compress as compress
 import test_indexer as indexer
@@ -41,6 +42,13 @@ def scores_case(size):
     return scores, (*indexer.operands(3, size * 20, size * 30), int32([0, 90, 10**6]))
 
 
+def select_case(size):
+    def select(q, k, w):
+        return ops.indexer_select(q, k, w, 33, ratio=2)
+
+    return select, indexer.operands(3, size * 80, size * 50)
+
+
 def loss_case(size):
     def loss(q, k, w, indices, target, lengths):
         return ops.indexer_loss(q, k, w, indices, target, topk_length=lengths, sm_scale=0.7, loss_coeff=3.0)
@@ -52,7 +60,12 @@ def loss_case(size):
 
 
 def sparse_case(size):
-    return sparse.attend, sparse.operands(queries=size * 23)
+    return sparse.attend, sparse.operands(queries=size * 23, slots=size * 20 + 50)
+
+
+def target_case(size):
+    q, kv, indices, *_ = sparse.operands(queries=size * 23)
+    return ops.indexer_target, (q, kv, indices, torch.randn(q.shape[:2]))
 
 
 def block_sparse_case(size):
@@ -63,7 +76,16 @@ def block_sparse_case(size):
     return attend, (*qkv, index, block_sparse.counts_for(index))
 
 
-CASES = [compress_case, top_k_case, scores_case, loss_case, sparse_case, block_sparse_case]
+CASES = [
+    compress_case,
+    top_k_case,
+    scores_case,
+    select_case,
+    loss_case,
+    sparse_case,
+    target_case,
+    block_sparse_case,
+]
 
 
 class OwnCalls(TorchDispatchMode):
@@ -78,8 +100,9 @@ class OwnCalls(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_opcheck(cpu_target, case):
+def test_opcheck(default_target, case):
     function, arguments = case(1)
+    arguments = on_target(default_target, arguments)
     with OwnCalls() as recorded:
         function(*arguments)
     ((op, args),) = recorded.calls
@@ -97,8 +120,7 @@ def test_results_and_gradients_repeat(target, case):
             assert_same_bits(results_and_gradients(function, arguments, {}), first)
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_a_captured_graph_replays_with_new_data(gpu_target, case):
+def assert_replays(target, function, captured, fresh):
     def run(arguments):
         results = pytree.tree_leaves(function(*arguments))
         differentiable = [result for result in results if result.requires_grad]
@@ -106,18 +128,45 @@ def test_a_captured_graph_replays_with_new_data(gpu_target, case):
         seeds = [torch.ones_like(result) for result in differentiable]
         return results, torch.autograd.grad(differentiable, inputs, seeds) if differentiable else ()
 
-    function, first = case(4)
-    captured, fresh = on_target(gpu_target, (first, case(4)[1]))
+    captured, fresh = on_target(target, (captured, fresh))
     graph = torch.cuda.CUDAGraph()
-    with calling(gpu_target):
+    with calling(target):
         expected = run(fresh)
         with torch.cuda.graph(graph):
             actual = run(captured)
+    graph.replay()
     with torch.no_grad():
         for old, new in zip(captured, fresh, strict=True):
             old.copy_(new)
     graph.replay()
     assert_same_bits(actual, expected)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_captured_graph_replays_with_new_data(gpu_target, case):
+    function, first = case(12)
+    assert_replays(gpu_target, function, first, case(12)[1])
+
+
+@pytest.mark.parametrize(("ratio", "coff"), [(4, 2), (128, 1)])
+def test_a_captured_compressor_replays_with_fewer_rows(gpu_target, ratio, coff):
+    full, emptier = (
+        (*compress.operands(2048, ratio, coff * 128), prefix_sums(lengths))
+        for lengths in ([1024, 512, 512], [300, 0, 515])
+    )
+    assert_replays(gpu_target, partial(ops.compress, coff=coff, total_comp=2048 // ratio), full, emptier)
+
+
+def test_a_first_call_under_capture_is_refused(hopper):
+    """No other test has this ratio, so the call would compile. The capture itself is left unharmed."""
+    arguments = on_target(hopper, (*compress.operands(100, 5, 128), int32([0, 100])))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        doubled = arguments[-1] * 2
+        with pytest.raises(castiron.Error, match="Call it once before"):
+            ops.compress(*arguments, total_comp=20)
+    graph.replay()
+    assert doubled.tolist() == [0, 200]
 
 
 def all_operators(kv, ape, bounds, q, k, w, heads, rows, indices, x, block_index):
@@ -130,13 +179,20 @@ def all_operators(kv, ape, bounds, q, k, w, heads, rows, indices, x, block_index
     scores = ops.indexer_scores(q, k, w)[0]
     results += ops.indexer_top_k(scores, indices[:, 0], 2048)
     results += ops.indexer_select(q, k, w, 2048)
+    slots = indices[None], scores[None, :, :640], None, None, None, False, 1.0, 1.0
+    results += CASTIRON.indexer_loss_backward(q, k, w, *slots, scores[0, 0])
 
-    out, lse = ops.sparse_attention(heads, rows, indices, return_lse=True)
-    results += CASTIRON.sparse_attention_backward(out, None, heads, rows, indices, None, None, out, lse, 0.1)
+    for width in (512, 576):
+        own = heads[..., :width], rows[:, :width], indices
+        out, lse = ops.sparse_attention(*own, return_lse=True)
+        results += CASTIRON.sparse_attention_backward(out, None, *own, None, None, out, lse, 0.1)
+        results.append(ops.indexer_target(*own, lse))
 
-    lists = block_index, None, None, None, 128, 0.1, "bhsd"
-    out, lse = CASTIRON.block_sparse_attention(x, x, x, *lists)
-    return *results, *CASTIRON.block_sparse_attention_backward(x, x, x, *lists, out, lse, out, None)
+    for block_size in (64, 128):
+        lists = block_index[:, :, : x.shape[2] // block_size], None, None, None, block_size, 0.1, "bhsd"
+        out, lse = CASTIRON.block_sparse_attention(x, x, x, *lists)
+        results += CASTIRON.block_sparse_attention_backward(x, x, x, *lists, out, lse, out, None)
+    return results
 
 
 def test_kernels_do_not_spill(gpu_target):
@@ -147,10 +203,10 @@ def test_kernels_do_not_spill(gpu_target):
         *(empty(4096, 1024), empty(128, 1024, dtype=torch.float32), int32([0, 4096])),
         *(empty(1, 1100, 64, 128), empty(1, 9000, 128), empty(1, 1100, 64)),
         *(empty(1100, 64, 576), empty(2048, 576), empty(1100, 640, dtype=torch.int32)),
-        *(empty(1, 2, 4096, 128), empty(1, 2, 32, 8, dtype=torch.int32)),
+        *(empty(1, 2, 4096, 128), empty(1, 2, 64, 8, dtype=torch.int32)),
     )
     steps = kinds(build(gpu_target, all_operators, arguments))
-    assert ("slot_terms" in steps) != gpu_target.portable
+    assert ("slot_gradients_on_warps" in steps) == gpu_target.portable
 
 
 def test_a_compiled_model_takes_other_sizes(default_target):
@@ -185,6 +241,18 @@ def test_selection_never_holds_all_the_scores(cpu_target):
     arguments = torch.empty(1, tokens, 64, 2), torch.empty(1, tokens, 2), torch.empty(1, tokens, 64)
     scratch = build(cpu_target, select, arguments).report().memory.example_scratch_bytes
     assert scratch < 1200 * tokens * 4
+
+
+def test_the_gradients_of_keys_are_summed_in_bounded_memory(hopper):
+    def gradients(q, kv, indices, lse):
+        return CASTIRON.sparse_attention_backward(q, None, q, kv, indices, None, None, q, lse, 0.1)
+
+    q, kv = (torch.empty(*shape, 128, dtype=torch.bfloat16) for shape in ((8192, 64), (8192,)))
+    compiled = build(
+        hopper, gradients, (q, kv, torch.empty(8192, 1024, dtype=torch.int32), torch.empty(8192, 64))
+    )
+    assert kinds(compiled).count("slot_gradients_on_warpgroups") == kinds(compiled).count("add_terms") == 8
+    assert compiled.report().memory.example_scratch_bytes < 4 * q.nbytes
 
 
 def test_the_example_trains_and_runs_as_an_engine(default_target):

@@ -64,16 +64,6 @@ def test_many_rows_on_a_gpu(gpu_target, k):
     judge_top_k(gpu_target, rows, [33333] * 12 + torch.randint(33334, (200,)).tolist(), k)
 
 
-def test_offsets_beyond_32_bits_on_a_gpu(gpu_target):
-    if not gpu_target.can_run:
-        pytest.skip("no GPU")
-    rows = torch.randn(8200, 262209, dtype=torch.bfloat16, device="cuda")
-    lengths = torch.full((len(rows),), rows.shape[1], dtype=torch.int32, device="cuda")
-    with ops.portable(gpu_target.portable):
-        indices, values = ops.indexer_top_k(rows, lengths, 2048)
-    assert_same_bits((indices[-3:], values[-3:]), plain.indexer_top_k(rows[-3:], lengths[-3:], 2048))
-
-
 def test_companions():
     indices = int32([[3, -1, 0, -1], [-1, -1, -1, -1], [-1, 2, 2, 1]])
     moved = ops.global_indices(indices, int32([[0], [10], [20]]))

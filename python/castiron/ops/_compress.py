@@ -13,7 +13,8 @@ from castiron.ops._dispatch import Axis, Dynamic, define_operator
 
 _TOKENS = Axis("tokens", typical=65536)
 _ROWS = Axis("rows", typical=512)
-_INPUTS: Dynamic = {"kv": {0: _TOKENS}, "score": {0: _TOKENS}, "cu_seqlens": {0: Axis("bounds", typical=16)}}
+_BOUNDS = Axis("bounds", typical=16, most=256)  # so few need no kernel of their own
+_INPUTS: Dynamic = {"kv": {0: _TOKENS}, "score": {0: _TOKENS}, "cu_seqlens": {0: _BOUNDS}}
 
 
 def compress(

@@ -35,11 +35,14 @@ struct Window {
     return {call.token_starts.at(segment) + group * kRatio - kEarlierPlaces, group == 0 ? kEarlierPlaces : 0};
   }
 
+  bool has(int place) const { return Call::kOverlap == 1 || place >= kRatio || first_place == 0; }
+  static Int64 first_column(int place) { return Call::kOverlap == 2 && place >= kRatio ? kChannels : 0; }
+
   /// Of channel 0, in `ape` and its gradient.
-  static Int64 bias_offset(int place) { return place % kRatio * kInputWidth + place / kRatio * kChannels; }
+  static Int64 bias_offset(int place) { return place % kRatio * kInputWidth + first_column(place); }
 
   /// Of channel 0, in `kv`, `score` and their gradients.
-  Int64 offset(int place) const { return (first_token + place) * kInputWidth + place / kRatio * kChannels; }
+  Int64 offset(int place) const { return (first_token + place) * kInputWidth + first_column(place); }
 };
 
 struct RowRange {

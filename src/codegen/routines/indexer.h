@@ -1,40 +1,55 @@
 // The lightning indexer: a query's score for a key is the weighted sum, over its heads, of relu(q . k).
 //
 // A call has q[queries, heads, width], k[keys, width] and w[queries, heads]. Where it has `first_keys` and
-// `key_counts`, they say which keys each query sees. Where it has keys[queries, slots], -1 is an empty slot.
+// `key_counts`, they say which keys each query sees. Where it has keys[queries, slots], -1 is an empty slot,
+// and so are all from `slot_counts` on.
 #pragma once
 
+#include "codegen/routines/head_sums.h"
 #include "codegen/routines/top_k.h"
 
 template <class Call>
-auto score_of(const Call& call, Int64 query, Int64 key) {
+struct ScoreTerms {
   using Number = typename decltype(Call::q)::Number;
-  const auto k = row_at(call.k, key);
-  Number score = 0;
-#pragma unroll 2
-  for (Int64 head = 0; head < call.q.sizes[1]; ++head) {
-    score += call.w.at(query, head) * op::maximum<Number>(row_at(call.q, query, head).dot(k), 0);
+
+  const Call& call;
+  Int64 query;
+
+  Number number_of(Int64 head) const { return call.w.at(query, head); }
+  static Number term(Number weight, Number product) { return weight * op::maximum<Number>(product, 0); }
+};
+
+template <class Call>
+struct VisibleScores : ScoreTerms<Call> {
+  Int64 first_key = this->call.first_keys.at(this->query);
+
+  Int64 key_of(Int64 column) const { return first_key + column; }
+  auto finish(Int64 key, typename ScoreTerms<Call>::Number sum) const {
+    return sum * this->call.key_scales.at(key);
   }
-  return score;
+};
+
+template <class Call>
+struct SlotScores : ScoreTerms<Call> {
+  Int64 key_of(Int64 slot) const { return this->call.keys.at(this->query, slot); }
+  static auto finish(Int64 key, typename ScoreTerms<Call>::Number sum) { return key < 0 ? -infinity() : sum; }
+};
+
+/// Fills some columns of a row of `call.scores`.
+template <class Summer, class Call>
+void score_columns(const Call& call, SumRange range, Int64 row) {
+  const Int64 visible_end = clamp<Int64>(call.key_counts.at(range.query), range.first, range.end);
+  if (visible_end > range.first) {
+    Summer::sum_over_heads(call.q, call.k, VisibleScores<Call>{{call, range.query}},
+                           {range.query, range.first, visible_end}, call.scores.address(row));
+  }
+  share_out(visible_end, range.end, [&](Int64 column) { *call.scores.address(row, column) = -infinity(); });
 }
 
-/// Fills columns [first, end) of a row of `call.scores`.
-template <class Call>
-void score_columns(const Call& call, Int64 query, Int64 row, Int64 first, Int64 end) {
-  const Int64 visible_end = clamp<Int64>(call.key_counts.at(query), first, end);
-  for (Int64 column = first; column < visible_end; ++column) {
-    const Int64 key = call.first_keys.at(query) + column;
-    call.scores.set_once(score_of(call, query, key) * call.key_scales.at(key), row, column);
-  }
-  share_out(visible_end, end, [&](Int64 column) { *call.scores.address(row, column) = -infinity(); });
-}
-
-/// An item takes kPieceColumns of one row.
-template <class Call>
+template <class Summer = HeadByHead, class Call>
 void indexer_scores(const Call& call, Int64 item) {
-  const Int64 query = item % call.q.sizes[0];
-  const Int64 first = item / call.q.sizes[0] * Call::kPieceColumns;
-  score_columns(call, query, query, first, op::minimum(first + Call::kPieceColumns, call.scores.sizes[1]));
+  const SumRange range = SumRange::of_item(call, item, call.scores.sizes[1]);
+  score_columns<Summer>(call, range, range.query);
 }
 
 /// For a query whose scores are in `row` of the workspace `call.scores`.
@@ -49,19 +64,18 @@ auto selection_among_scores(const Call& call, Int64 query, Int64 row) {
 template <class Call>
 void indexer_select(const Call& call, Int64 row) {
   for (Int64 query = row; query < call.q.sizes[0]; query += call.scores.sizes[0]) {
-    score_columns(call, query, row, 0, call.key_counts.at(query));
+    score_columns<HeadByHead>(call, {query, 0, call.key_counts.at(query)}, row);
     team_barrier();
     select_by_team(selection_among_scores(call, query, row));
     team_barrier();
   }
 }
 
-template <class Call>
+template <class Summer = HeadByHead, class Call>
 void indexer_slot_scores(const Call& call, Int64 item) {
-  const Int64 query = item / call.keys.sizes[1];
-  const Int64 slot = item % call.keys.sizes[1];
-  const Int64 key = call.keys.at(query, slot);
-  call.scores.set_once(key < 0 ? -infinity() : score_of(call, query, key), query, slot);
+  const SumRange range = SumRange::of_item(call, item, call.keys.sizes[1]);
+  Summer::sum_over_heads(call.q, call.k, SlotScores<Call>{{call, range.query}}, range,
+                         call.scores.address(range.query));
 }
 
 /// An item is one head of one query.
@@ -73,7 +87,7 @@ void indexer_query_gradients(const Call& call, Int64 item) {
   const auto q = row_at(call.q, query, head);
   RowOf<decltype(Call::q)> grad_q;
   Number grad_w = 0;
-  for (Int64 slot = 0; slot < call.keys.sizes[1]; ++slot) {
+  for (Int64 slot = 0; slot < call.slot_counts.at(query); ++slot) {
     const Int64 key = call.keys.at(query, slot);
     if (key < 0) {
       continue;

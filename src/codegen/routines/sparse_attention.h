@@ -6,6 +6,7 @@
 #pragma once
 
 #include "codegen/routines/attention_row.h"
+#include "codegen/routines/head_sums.h"
 
 template <class Call, class Visit>
 void for_each_listed_key(const Call& call, Int64 query, Visit visit) {
@@ -75,18 +76,23 @@ void sparse_attention_key_gradients(const Call& call, Int64 key) {
   grad_kv.store(call.grad_kv.address(key));
 }
 
-/// The sum over the heads of the weight that each gives to a slot, which is the item.
 template <class Call>
-void sparse_attention_weights(const Call& call, Int64 item) {
+struct SlotWeights {
   using Number = typename decltype(Call::q)::Number;
-  const Int64 query = item / call.keys.sizes[1];
-  const Int64 slot = item % call.keys.sizes[1];
-  Number total = 0;
-  if (const Int64 key = call.keys.at(query, slot); key >= 0) {
-    const auto k = row_at(call.kv, key);
-    for (Int64 head = 0; head < call.q.sizes[1]; ++head) {
-      total += op::exp(row_at(call.q, query, head).dot(k) * Number(Call::kScale) - call.lse.at(query, head));
-    }
-  }
-  call.weights.set_once(total, query, slot);
+
+  const Call& call;
+  Int64 query;
+
+  Int64 key_of(Int64 slot) const { return call.keys.at(query, slot); }
+  Number number_of(Int64 head) const { return call.lse.at(query, head); }
+  static Number term(Number lse, Number product) { return op::exp(product * Number(Call::kScale) - lse); }
+  static Number finish(Int64 key, Number sum) { return key < 0 ? 0 : sum; }
+};
+
+/// The sum over the heads of the weight that each gives to a slot.
+template <class Summer = HeadByHead, class Call>
+void sparse_attention_weights(const Call& call, Int64 item) {
+  const SumRange range = SumRange::of_item(call, item, call.keys.sizes[1]);
+  Summer::sum_over_heads(call.q, call.kv, SlotWeights<Call>{call, range.query}, range,
+                         call.weights.address(range.query));
 }

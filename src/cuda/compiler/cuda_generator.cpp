@@ -39,11 +39,11 @@ GeneratedStep generate_convolution(const Group& group, const Schedule& schedule,
 }
 
 GeneratedStep generate(const Group& group, const Schedule& schedule, bool tuned) {
-  if (!group.anchor || group.base) {
-    return generate_loop(group, schedule);
-  }
   if (is_routine(group)) {
     return generate_routine(group, schedule, tuned);
+  }
+  if (!group.anchor || group.base) {
+    return generate_loop(group, schedule);
   }
   if (group.anchor.as<ir::GroupedMatmul>() != nullptr) {
     return generate_grouped_matmul(group, schedule);
@@ -86,8 +86,8 @@ Generator make_generator(const std::string& architecture, bool portable, Tf32 tf
       return suits_matmul || suits_direct_convolution(convolution);
     };
   }
-  if (tuned && enabled("tuned-routines")) {
-    capabilities.recast_routine = recast_sparse_gradients;
+  if (enabled("tuned-routines")) {
+    capabilities.recast_routine = [tuned](const ir::Value& result) { return recast_routine(result, tuned); };
   }
   if (enabled("fused-attention")) {
     capabilities.fuses_attention = can_fuse_attention;

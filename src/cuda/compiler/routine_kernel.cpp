@@ -12,41 +12,34 @@ struct FasterKernel {
   bool needs_sm90;
 };
 
+// The first that serves the operands is taken.
 const std::vector<FasterKernel> kFasterKernels{
     {"compress", compress_kernel, false},
     {"compress_backward", compress_backward_kernel, false},
     {"count_keys", count_keys_kernel, false},
     {"top_k", top_k_kernel, false},
-    {"indexer_scores", indexer_scores_kernel, true},
-    {"indexer_select", indexer_select_kernel, true},
-    {"block_sparse_attention", block_sparse_kernel, true},
-    {"block_sparse_query_gradients", block_sparse_query_gradients_kernel, true},
-    {"block_sparse_key_gradients", block_sparse_key_gradients_kernel, true},
-    {"sparse_attention", sparse_attention_kernel, true},
-    {"slot_gradients", slot_gradients_kernel, true},
-    {"slot_terms", slot_terms_kernel, true},
-    {"add_terms", add_terms_kernel, true},
+    {"indexer_scores", indexer_scores_on_warpgroups, true},
+    {"indexer_scores", head_sums_on_warps, false},
+    {"indexer_select", indexer_select_on_warpgroups, true},
+    {"indexer_select", indexer_select_on_warps, false},
+    {"indexer_slot_scores", head_sums_on_warps, false},
+    {"indexer_slot_gradients", indexer_slot_gradients_on_warps, false},
+    {"sparse_attention", sparse_attention_on_warpgroups, true},
+    {"sparse_attention", sparse_attention_on_warps, false},
+    {"sparse_attention_weights", head_sums_on_warps, false},
+    {"slot_gradients_on_warpgroups", slot_gradients_on_warpgroups, true},
+    {"slot_gradients_on_warps", slot_gradients_on_warps, false},
+    {"add_terms", add_terms_kernel, false},
+    {"block_sparse_attention", block_sparse_on_warpgroups, true},
+    {"block_sparse_attention", block_sparse_on_warps, false},
+    {"block_sparse_query_gradients", block_sparse_gradients_on_warpgroups, true},
+    {"block_sparse_query_gradients", block_sparse_gradients_on_warps, false},
+    {"block_sparse_key_gradients", block_sparse_gradients_on_warpgroups, true},
+    {"block_sparse_key_gradients", block_sparse_gradients_on_warps, false},
 };
 
-KernelFrame portable_frame(RoutineText& routine) {
-  constexpr int kWarps = 4;
-  constexpr int kWarpSize = 32;
-  const ir::RoutineCall& call = routine.call();
-  CASTIRON_ASSERT(!call.header.empty());
-
-  KernelFrame frame;
-  frame.header = "team.cuh";
-  frame.statements = fmt::format(
-      "const Int64 item = Int64{{blockIdx.x}} * {} + threadIdx.x / kWarpSize;\n"
-      "wait_for_previous_kernel();\nif (item < {}) {{\n{}(call, item);\n}}\n",
-      kWarps, routine.printer().index(call.items), call.name);
-  frame.blocks = ceil_div(call.items, kWarps);
-  frame.threads = kWarps * kWarpSize;
-  return frame;
-}
-
 KernelFrame choose_frame(RoutineText& routine, bool tuned) {
-  const bool may_choose = enabled("tuned-routines") || routine.call().header.empty();
+  const bool may_choose = enabled("tuned-routines");
   for (const FasterKernel& kernel : kFasterKernels) {
     if (may_choose && kernel.routine == routine.call().name && (tuned || !kernel.needs_sm90)) {
       if (std::optional<KernelFrame> frame = kernel.frame(routine)) {
@@ -54,10 +47,25 @@ KernelFrame choose_frame(RoutineText& routine, bool tuned) {
       }
     }
   }
-  return portable_frame(routine);
+  CASTIRON_ASSERT(!routine.call().header.empty());
+  return frame_of_items(routine, "team.cuh", routine.call().name);
 }
 
 }  // namespace
+
+ir::Value recast_routine(const ir::Value& result, bool tuned) {
+  const std::string& name = ir::call_of(result).name;
+  if (name == "compress" || name == "compress_backward") {
+    return recast_compressor(result);
+  }
+  if (name == "indexer_query_gradients" || name == "indexer_key_gradients") {
+    return recast_indexer_gradients(result);
+  }
+  if (name == "sparse_attention_query_gradients" || name == "sparse_attention_key_gradients") {
+    return recast_sparse_gradients(result, tuned);
+  }
+  return result;
+}
 
 GeneratedStep generate_routine(const Group& group, const Schedule& schedule, bool tuned) {
   RoutineText routine(group, schedule);

@@ -16,6 +16,9 @@ struct Wgmma<{element}, {width}> {{
 static __forceinline__ void of_tiles(float* sums, UInt64 a, UInt64 b, int accumulate) {{
 {of_tiles}
 }}
+static __forceinline__ void of_transposed_tiles(float* sums, UInt64 a, UInt64 b, int accumulate) {{
+{of_transposed_tiles}
+}}
 static __forceinline__ void of_fragments(float* sums, const UInt32* a, UInt64 b) {{
 {of_fragments}
 }}
@@ -23,16 +26,6 @@ static __forceinline__ void of_fragments(float* sums, const UInt32* a, UInt64 b)
 )";
 
 }  // namespace
-
-bool has_width(const ir::Value& x, int step, int most) {
-  const Expr& width = x.size(-1);
-  return width.constant() && provably_divisible(width, step) && provably_less_equal(width, most) &&
-         element_count(x.shape()) != 0;
-}
-
-int width_of(const ir::Value& x) {
-  return static_cast<int>(x.size(-1).offset());
-}
 
 WarpgroupFrame::WarpgroupFrame(RoutineText& routine, std::string_view header, DType dtype)
     : routine_(routine), dtype_(dtype) {
@@ -86,6 +79,8 @@ KernelFrame WarpgroupFrame::finish(std::string_view function, const std::set<int
     frame_.definitions +=
         fmt::format(kWgmma, fmt::arg("element", storage_type(dtype_)), fmt::arg("width", width),
                     fmt::arg("of_tiles", wgmma_of_tiles(dtype_, width)),
+                    fmt::arg("of_transposed_tiles",
+                             wgmma_of_tiles(dtype_, width, /*transposes_a=*/true, /*transposes_b=*/true)),
                     fmt::arg("of_fragments", wgmma_of_fragments(dtype_, width)));
   }
   frame_.statements = fmt::format("{}(call{});\n", function, passed_);

@@ -11,11 +11,6 @@ namespace castiron::cuda {
 constexpr int kWarpgroupThreads = 128;
 constexpr int kWarpgroupRows = 64;
 constexpr int kPanelWidth = 64;
-constexpr int kRowsOfWarp = 16;
-
-/// Whether the last axis of `x` is a multiple of `step`, up to `most`.
-bool has_width(const ir::Value& x, int step, int most);
-int width_of(const ir::Value& x);
 
 class WarpgroupFrame {
  public:

@@ -1,11 +1,8 @@
-// The gradients of block-sparse attention on sm_90, in two kernels, so that each sum has one owner.
-//
-// A block of threads owns a block of queries, or of keys, and the tokens that those are paired with stream
-// past. Each token has two rows: q and grad_out, or k and v. The products of the first rows are the scores,
-// and those of the second the gradients of the weights.
+// The gradients of block-sparse attention on sm_90: see block_sparse_owner.cuh.
 #pragma once
 
-#include "cuda/kernels/block_sparse_sm90.cuh"
+#include "cuda/kernels/block_sparse_owner.cuh"
+#include "cuda/kernels/routine_sm90.cuh"
 
 template <class Call, bool kOwnsKeys>
 struct BlockGradientWork {
@@ -23,16 +20,10 @@ struct BlockGradientWork {
   using StreamedFirst = HeadQueue<kStreamed, kFirstWidth, kStages>;
   using StreamedSecond = HeadQueue<kStreamed, kSecondWidth, kStages>;
 
-  /// Of one query. One beyond the tensor gives every key the weight 0.
-  struct Statistics {
-    float log2_total = infinity();
-    float mean = 0;
-  };
-
   /// It is published with the first rows.
   struct alignas(16) Step {
-    Statistics queries[kOwnsKeys ? kStreamed : 1];
-    int keys;  ///< How many of the block's count, or 0 after the last step.
+    RowStatistics queries[kOwnsKeys ? kStreamed : 1];
+    int keys;  ///< As `for_each_step` gives it, or 0 after the last step.
   };
 
   struct Memory {
@@ -49,47 +40,13 @@ struct BlockGradientWork {
   HeadsMap owned_second_map;
   HeadsMap first_map;
   HeadsMap second_map;
-  BlockLists<Call> lists{call};
+  TokenOwner<Call, kOwnsKeys, kOwned> owner{{call}};
   Memory& memory =
       shared_memory<Memory, kConsumers == 1 ? kSharedBytesOfTwoBlocks : kSharedBytesOfOneBlock>();
   OwnedFirst owned_first{{shared_address(memory.owned_first), shared_address(memory.barriers[0])}};
   OwnedSecond owned_second{{shared_address(memory.owned_second), shared_address(memory.barriers[1])}};
   StreamedFirst first{{shared_address(memory.first), shared_address(memory.barriers[2])}};
   StreamedSecond second{{shared_address(memory.second), shared_address(memory.barriers[3])}};
-
-  int owned_tokens() const { return static_cast<int>(kOwnsKeys ? lists.keys() : lists.queries()); }
-
-  /// The first token of one of the blocks of all batches and heads.
-  static __forceinline__ Place place_of(int block, Int64 heads, Int64 tokens) {
-    const auto in_head = static_cast<int>(divide_rounding_up(tokens, kOwned));
-    const int head = natural_div(block, in_head);
-    return {natural_div<int>(head, heads), natural_mod<int>(head, heads),
-            natural_mod(block, in_head) * kOwned};
-  }
-
-  __forceinline__ Place first_owned() const {
-    return place_of(blockIdx.x, kOwnsKeys ? lists.key_heads() : lists.heads(), owned_tokens());
-  }
-
-  __forceinline__ Statistics statistics_of(Place query, int offset) const {
-    if (query.token + offset >= lists.queries()) {
-      return {};
-    }
-    return {call.log_totals.at(query.batch, query.head, query.token + offset) * kLog2E,
-            call.means.at(query.batch, query.head, query.token + offset)};
-  }
-
-  /// Also stores the mean. For one beyond the tensor it gives the last query's.
-  __forceinline__ Statistics work_out_statistics(Place first, int offset) const {
-    const Token query{first.batch, first.head, op::minimum<Int64>(first.token + offset, lists.queries() - 1)};
-    const float mean =
-        dot_by_four_lanes<kSecondWidth>(lists.address(call.grad_out, query), lists.address(call.out, query)) +
-        call.mean_offsets.at(query.batch, query.head, query.position);
-    if (threadIdx.x % 4 == 0 && query.position == first.token + offset) {
-      *call.means.address(query.batch, query.head, query.position) = mean;
-    }
-    return {call.log_totals.at(query.batch, query.head, query.position) * kLog2E, mean};
-  }
 
   void initialize() const {
     owned_first.initialize(1);
@@ -102,20 +59,13 @@ struct BlockGradientWork {
     if (warp > 0) {
       return;
     }
-    const Place owned = first_owned();
+    const Place owned = owner.first();
     owned_first.start_loading(owned_first_map, owned);
     owned_first.publish();
     owned_second.start_loading(owned_second_map, owned);
     owned_second.publish();
 
-    if constexpr (kOwnsKeys) {
-      push_queries(owned.token);
-    } else {
-      const auto key_head = static_cast<int>(lists.key_head_of(owned.head));
-      for_each_listed_block(call, owned, [&](KeyRange keys) {
-        push({owned.batch, key_head, keys.first}, keys.end - keys.first);
-      });
-    }
+    owner.template for_each_step<kStreamed>([&](Place streamed, int keys) { push(streamed, keys); });
 
     first.emptied().wait(first.parity ^ 1);
     if (team_lane() == 0) {
@@ -124,33 +74,12 @@ struct BlockGradientWork {
     }
   }
 
-  /// Each lane looks up one use of the block at a time.
-  __forceinline__ void push_queries(int first_key) {
-    const auto* uses = call.slots.data + call.starts.at(blockIdx.x);
-    const auto count = static_cast<int>(call.starts.at(blockIdx.x + 1) - call.starts.at(blockIdx.x));
-#pragma unroll 1
-    for (int start = 0; start < count; start += kWarpSize) {
-      const auto slot = static_cast<int>(uses[op::minimum(start + team_lane(), count - 1)]);
-      const int own_keys = call.key_ends.data[slot] - first_key;
-      const int own_block = natural_div<int>(slot, call.key_ends.sizes[3]);
-#pragma unroll 1
-      for (int lane = 0; lane < op::minimum(count - start, kWarpSize); ++lane) {
-        Place query = place_of(__shfl_sync(kWholeWarp, own_block, lane), lists.heads(), lists.queries());
-        const int keys = __shfl_sync(kWholeWarp, own_keys, lane);
-#pragma unroll 1
-        for (int step = 0; step < kOwned / kStreamed; ++step, query.token += kStreamed) {
-          push(query, keys);
-        }
-      }
-    }
-  }
-
   __forceinline__ void push(Place streamed, int keys) {
-    Statistics queries[kStreamed / kWarpSize];
+    RowStatistics queries[kStreamed / kWarpSize];
     if constexpr (kOwnsKeys) {
 #pragma unroll
       for (int i = 0; i < kStreamed / kWarpSize; ++i) {
-        queries[i] = statistics_of(streamed, i * kWarpSize + team_lane());
+        queries[i] = owner.statistics_of(streamed, i * kWarpSize + team_lane());
       }
     }
     first.start_loading(first_map, streamed);
@@ -170,12 +99,8 @@ struct BlockGradientWork {
   }
 
   __forceinline__ void consume(int warp) {
-    const auto own_row = [&](int half) { return warp * kWarpRows + row_in_warp(half); };
-    Statistics rows[2];
-    if constexpr (!kOwnsKeys) {
-      rows[0] = work_out_statistics(first_owned(), own_row(0));
-      rows[1] = work_out_statistics(first_owned(), own_row(1));
-    }
+    RowStatistics rows[2];
+    owner.work_out_statistics(rows);
     float grad_first[kFirstWidth / 2] = {};
     float grad_second[kSecondWidth / 2] = {};
     owned_first.wait();
@@ -199,39 +124,15 @@ struct BlockGradientWork {
 
       wait_for_wgmma<1>();
       hold_registers(weights);
-#pragma unroll
-      for (int i = 0; i < kStreamed / 2; ++i) {
-        weights[i] = fast_exp2(fmaf(weights[i], float(Call::kScale) * kLog2E, -query_of(i).log2_total));
-      }
-      if (keys < kOwned) {
-#pragma unroll
-        for (int i = 0; i < kStreamed / 2; ++i) {
-          weights[i] = (kOwnsKeys ? own_row(half_of(i)) : column_of(i)) < keys ? weights[i] : 0;
-        }
-      }
+      owner.weigh(weights, query_of, keys);
       hold_registers(weights);
 
       wait_for_wgmma<0>();
       hold_registers(gradients);
-#pragma unroll
-      for (int i = 0; i < kStreamed / 2; ++i) {
-        gradients[i] = weights[i] * (gradients[i] - query_of(i).mean);
-      }
+      owner.differentiate(gradients, weights, query_of, keys);
       add_step(weights, gradients, grad_first, grad_second);
     }
-
-    const Place owned = first_owned();
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const Token token{owned.batch, owned.head, owned.token + own_row(half)};
-      const bool exists = token.position < owned_tokens();
-      if constexpr (kOwnsKeys) {
-        store_row(grad_first, half, Call::kScale, lists.address(call.grad_k, token), exists);
-        store_row(grad_second, half, 1, lists.address(call.grad_v, token), exists);
-      } else {
-        store_row(grad_first, half, Call::kScale, lists.address(call.grad_q, token), exists);
-      }
-    }
+    owner.store(grad_first, grad_second);
   }
 
   __forceinline__ void add_step(const float (&weights)[kStreamed / 2],
@@ -258,8 +159,9 @@ struct BlockGradientWork {
 };
 
 template <bool kOwnsKeys, class Call>
-__forceinline__ void block_sparse_gradients(const Call& call, HeadsMap owned_first, HeadsMap owned_second,
-                                            HeadsMap first, HeadsMap second) {
+__forceinline__ void block_sparse_gradients_on_warpgroups(const Call& call, HeadsMap owned_first,
+                                                          HeadsMap owned_second, HeadsMap first,
+                                                          HeadsMap second) {
   using Work = BlockGradientWork<Call, kOwnsKeys>;
   run_roles<Work::kConsumers>(Work{call, owned_first, owned_second, first, second});
 }

@@ -1,25 +1,9 @@
 // Block-sparse attention on sm_90: the dense mainloop, with steps that come from the lists.
 #pragma once
 
-#include "codegen/routines/block_lists.h"
 #include "cuda/kernels/attention_sm90.cuh"
+#include "cuda/kernels/block_sparse_tiles.cuh"
 #include "cuda/kernels/routine_sm90.cuh"
-
-/// Calls `visit` with the range of each block that is listed for a query's. A whole warp calls it.
-template <class Call, class Visit>
-__forceinline__ void for_each_listed_block(const Call& call, Place query, Visit visit) {
-  const int* ends = call.key_ends.address(query.batch, query.head, query.token / int{Call::kBlockSize});
-  const auto slots = static_cast<int>(call.key_ends.sizes[3]);
-#pragma unroll 1
-  for (int first = 0; first < slots; first += kWarpSize) {
-    const int own = first + team_lane() < slots ? ends[first + team_lane()] : 0;
-#pragma unroll 1
-    for (UInt32 filled = __ballot_sync(kWholeWarp, own != 0); filled != 0; filled &= filled - 1) {
-      const int end = __shfl_sync(kWholeWarp, own, __ffs(static_cast<int>(filled)) - 1);
-      visit(KeyRange{static_cast<int>(BlockLists<Call>::block_start(end)), end});
-    }
-  }
-}
 
 /// See attention_sm90_pipeline.cuh. A partial block is cut with a bias of -inf.
 template <class Call>
@@ -57,14 +41,7 @@ struct BlockSparseMask {
   KeyRange range_of(Place /*query*/) const { return {0, sizes.keys}; }
 
   __forceinline__ void note_totals(Place first, const OnlineSoftmax& softmax) const {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float lse = softmax.largest[half] + __logf(softmax.row_total(half));
-      const int token = first.token + row_in_warp(half);
-      if (threadIdx.x % 4 == 0 && token < sizes.queries) {
-        *call.lse.address(first.batch, first.head, token) = lse;
-      }
-    }
+    store_log_totals(call, first, softmax);
   }
 };
 

@@ -4,8 +4,9 @@
 #pragma once
 
 #include "codegen/routines/compress_groups.h"
-#include "cuda/kernels/ampere.cuh"
-#include "cuda/kernels/attention_softmax.cuh"
+#include "cuda/kernels/compress_segments.cuh"
+#include "cuda/kernels/routine_fragments.cuh"
+#include "cuda/kernels/streaming.cuh"
 
 /// One channel's softmax over some places.
 struct Pooled {
@@ -24,7 +25,7 @@ struct WindowSlice {
   static constexpr int kTileWidth = kChannels * kWarpSize;
   static constexpr int kTilesInRow = Window<Call>::kChannels / kTileWidth;
   static constexpr int kSlices = divide_rounding_up(Window<Call>::kPlaces, kPlaces);
-  using Elements = Vector<Element, kChannels>;
+  using Elements = Vector<UInt32, kChannels / 2>;  ///< In pairs, so that they stay so in registers.
   using Numbers = Vector<float, kChannels>;
 
   /// The warps that share a window form a crew. This is the thread's crew among all in the grid.
@@ -34,25 +35,32 @@ struct WindowSlice {
   static int first_channel() { return crew() % kTilesInRow * kTileWidth + team_lane() * kChannels; }
 
   static int place(int own) { return slice() * kPlaces + own; }
+  /// A place in the same group of tokens. Where a slice has only one group, this shows the compiler so.
+  static int alike(int own) { return place(Call::kRatio % kPlaces == 0 ? 0 : own); }
   static bool is_in_window(int own) {
     return Window<Call>::kPlaces % kPlaces == 0 || place(own) < Window<Call>::kPlaces;
   }
 
   static Numbers& biases(int own) {
     extern __shared__ __align__(16) char bias_memory[];
-    return reinterpret_cast<Numbers*>(bias_memory)[own * blockDim.x + threadIdx.x];
+    return reinterpret_cast<Numbers*>(
+        bias_memory)[(threadIdx.x / kWarpSize * kPlaces + own) * kWarpSize + team_lane()];
   }
 
   /// Calls `visit` with the slice of each row, while the next is on its way.
   template <class Visit>
   static __forceinline__ void for_each_row(const Call& call, RowRange rows, Visit visit) {
+    if (rows.first >= rows.end) {
+      return;
+    }
+    auto window = Window<Call>::of(call, rows.first);
+    prefetch(call, window);
     Numbers loaded[kPlaces];
 #pragma unroll
     for (int own = 0; own < kPlaces; ++own) {
       const Int64 offset = Window<Call>::bias_offset(place(own)) + first_channel();
       loaded[own] = is_in_window(own) ? Numbers::load(call.ape.data + offset) : Numbers{};
     }
-    auto window = Window<Call>::of(call, rows.first);
 #pragma unroll
     for (int own = 0; own < kPlaces; ++own) {
       biases(own) = loaded[own];
@@ -68,36 +76,31 @@ struct WindowSlice {
     }
   }
 
-  const Call& call;
   Window<Call> window;
   Elements values[kPlaces];
   Elements scores[kPlaces];
 
-  bool has(int own) const { return is_in_window(own) && place(own) >= window.first_place; }
-  Int64 offset(int own) const { return window.offset(place(own)) + first_channel(); }
-
-  __forceinline__ WindowSlice(const Call& call, Window<Call> window) : call(call), window(window) {
-#pragma unroll
-    for (int own = 0; own < kPlaces; ++own) {
-      values[own] = has(own) ? load_once(call.kv.data + offset(own)) : Elements{};
-      scores[own] = has(own) ? load_once(call.score.data + offset(own)) : Elements{};
-    }
+  bool has(int own) const { return is_in_window(own) && window.has(alike(own)); }
+  Int64 offset(int own) const {
+    return (window.first_token + place(0)) * Window<Call>::kInputWidth + first_channel() +
+           (own * Window<Call>::kInputWidth + Window<Call>::first_column(alike(own)));
   }
 
-  /// The line is the first to leave L2, and so displaces little else.
-  static __forceinline__ Elements load_once(const Element* from) {
-    Elements loaded;
-    asm volatile("ld.global.cs.v2.u32 {%0, %1}, [%2];"
-                 : "=r"(loaded.words[0].x), "=r"(loaded.words[0].y)
-                 : "l"(from));
-    return loaded;
+  __forceinline__ WindowSlice(const Call& call, Window<Call> window) : window(window) {
+#pragma unroll
+    for (int own = 0; own < kPlaces; ++own) {
+      // An absent place reads another, since a load with a condition would be waited for at once.
+      const Int64 from = has(own) ? offset(own) : window.offset(Window<Call>::kPlaces - 1) + first_channel();
+      values[own] = load_once<Elements>(call.kv.data + from);
+      scores[own] = load_once<Elements>(call.score.data + from);
+    }
   }
 
   /// Starts another window's slice on its way to L2.
   static __forceinline__ void prefetch(const Call& call, Window<Call> window) {
     constexpr int kPieces = kWarpSize / kPlaces;
     const int own = team_lane() / kPieces;
-    if (is_in_window(own) && place(own) >= window.first_place) {
+    if (is_in_window(own) && window.has(place(own))) {
       const Int64 piece = window.offset(place(own)) + crew() % kTilesInRow * kTileWidth +
                           team_lane() % kPieces * (kTileWidth / kPieces);
       prefetch_line(call.kv.data + piece);
@@ -105,35 +108,49 @@ struct WindowSlice {
     }
   }
 
+  /// Each call widens them anew, since there are too few registers to keep them wide.
+  static __forceinline__ Numbers widened(Elements pairs) {
+    hide_from_compiler(pairs.elements[0]);
+    hide_from_compiler(pairs.elements[1]);
+    const auto at = [&](int channel) { return unpack<Element>(pairs.elements, channel); };
+    return {{at(0), at(1), at(2), at(3)}};
+  }
+
   __forceinline__ Numbers logits_at(int own) const {
-    Numbers logits = biases(own);
+    Numbers logits;
+    float* x = logits.elements;
+    asm volatile("ld.volatile.shared.v4.f32 {%0, %1, %2, %3}, [%4];"  // For the same reason.
+                 : "=f"(x[0]), "=f"(x[1]), "=f"(x[2]), "=f"(x[3])
+                 : "r"(shared_address(&biases(own)))
+                 : "memory");
+    const Numbers given = widened(scores[own]);
 #pragma unroll
     for (int channel = 0; channel < kChannels; ++channel) {
-      logits.elements[channel] =
-          has(own) ? logits.elements[channel] + widen(scores[own].elements[channel]) : -infinity();
+      x[channel] = has(own) ? x[channel] + given.elements[channel] : -infinity();
     }
     return logits;
   }
 
   /// Over the whole window. The whole crew calls it.
   __forceinline__ void pool(Pooled (&pooled)[kChannels]) const {
-    Numbers logits[kPlaces];
 #pragma unroll
     for (int own = 0; own < kPlaces; ++own) {
-      logits[own] = logits_at(own);
+      const Numbers logits = logits_at(own);
+#pragma unroll
+      for (int channel = 0; channel < kChannels; ++channel) {
+        pooled[channel].largest = fmaxf(pooled[channel].largest, logits.elements[channel]);
+      }
     }
 #pragma unroll
-    for (int channel = 0; channel < kChannels; ++channel) {
-      Pooled& sums = pooled[channel];
+    for (int own = 0; own < kPlaces; ++own) {
+      const Numbers logits = logits_at(own);
+      const Numbers numbers = widened(has(own) ? values[own] : Elements{});
 #pragma unroll
-      for (int own = 0; own < kPlaces; ++own) {
-        sums.largest = fmaxf(sums.largest, logits[own].elements[channel]);
-      }
-#pragma unroll
-      for (int own = 0; own < kPlaces; ++own) {
-        const float weight = sums.weight_of(logits[own].elements[channel]);
+      for (int channel = 0; channel < kChannels; ++channel) {
+        Pooled& sums = pooled[channel];
+        const float weight = sums.weight_of(logits.elements[channel]);
         sums.total += weight;
-        sums.weighted = fmaf(weight, widen(values[own].elements[channel]), sums.weighted);
+        sums.weighted = fmaf(weight, numbers.elements[channel], sums.weighted);
       }
     }
     if constexpr (kSlices > 1) {
@@ -172,16 +189,17 @@ struct WindowSlice {
   }
 
   /// Stores the gradients of kv and score, and adds the latter to `grad_ape`.
-  __forceinline__ void differentiate(Elements grad_out, Numbers (&grad_ape)[kPlaces]) const {
+  __forceinline__ void differentiate(const Call& call, Elements grad_out,
+                                     Numbers (&grad_ape)[kPlaces]) const {
     Pooled pooled[kChannels];
     pool(pooled);
     float means[kChannels];
     float factors[kChannels];
 #pragma unroll
     for (int channel = 0; channel < kChannels; ++channel) {
-      const float normalizer = __frcp_rn(pooled[channel].total);
+      const float normalizer = __fdividef(1.0F, pooled[channel].total);
       means[channel] = pooled[channel].weighted * normalizer;
-      factors[channel] = widen(grad_out.elements[channel]) * normalizer;
+      factors[channel] = unpack<Element>(grad_out.elements, channel) * normalizer;
     }
 
 #pragma unroll
@@ -190,13 +208,14 @@ struct WindowSlice {
         continue;
       }
       const Numbers logits = logits_at(own);
+      const Numbers numbers = widened(values[own]);
       Numbers grad_values;
       Numbers grad_logits;
 #pragma unroll
       for (int channel = 0; channel < kChannels; ++channel) {
         const float grad_value = pooled[channel].weight_of(logits.elements[channel]) * factors[channel];
         grad_values.elements[channel] = grad_value;
-        grad_logits.elements[channel] = grad_value * (widen(values[own].elements[channel]) - means[channel]);
+        grad_logits.elements[channel] = grad_value * (numbers.elements[channel] - means[channel]);
         grad_ape[own].elements[channel] += grad_logits.elements[channel];
       }
       store(grad_values, call.grad_kv.data + offset(own));
@@ -215,7 +234,6 @@ template <class Call>
 __forceinline__ void compress_in_slices(const Call& call, Int64 parts) {
   using Slice = WindowSlice<Call>;
   const RowRange rows = RowRange::of_part(Slice::part(), parts, call.out.sizes[0]);
-  wait_for_previous_kernel();
   if (Slice::part() >= parts) {
     return;
   }
@@ -226,7 +244,7 @@ __forceinline__ void compress_in_slices(const Call& call, Int64 parts) {
       typename Slice::Numbers means;
 #pragma unroll
       for (int channel = 0; channel < Slice::kChannels; ++channel) {
-        means.elements[channel] = pooled[channel].weighted * __frcp_rn(pooled[channel].total);
+        means.elements[channel] = __fdividef(pooled[channel].weighted, pooled[channel].total);
       }
       Slice::store(means, call.out.address(row, Slice::first_channel()));
     }
@@ -236,13 +254,13 @@ __forceinline__ void compress_in_slices(const Call& call, Int64 parts) {
 template <class Call>
 __forceinline__ void compress_backward_in_slices(const Call& call, Int64 parts) {
   using Slice = WindowSlice<Call>;
-  wait_for_previous_kernel();
 
   if (Slice::part() < parts) {
     typename Slice::Numbers grad_ape[Slice::kPlaces] = {};
     Slice::for_each_row(call, rows_of_part(call, Slice::part()), [&](const Slice& slice, Int64 row) {
-      slice.differentiate(Slice::Elements::load(call.grad_out.address(row, Slice::first_channel())),
-                          grad_ape);
+      slice.differentiate(
+          call, load_once<typename Slice::Elements>(call.grad_out.address(row, Slice::first_channel())),
+          grad_ape);
     });
 #pragma unroll
     for (int own = 0; own < Slice::kPlaces; ++own) {

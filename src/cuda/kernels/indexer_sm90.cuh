@@ -3,9 +3,8 @@
 // take turns at the same keys.
 #pragma once
 
-#include "codegen/routines/indexer.h"
+#include "cuda/kernels/indexer_selection.cuh"
 #include "cuda/kernels/routine_sm90.cuh"
-#include "cuda/kernels/top_k.cuh"
 
 /// With a kCapacity, a block scores all the keys of its queries into its rows of the workspace, and selects.
 template <class Call, int kCapacity>
@@ -114,7 +113,8 @@ struct IndexerWork {
     for_each_tile([&](Tile tile) {
       score_tile(tile, q, turns, warp);
       if constexpr (kSelects) {
-        select_rows(tile);
+        select_rows<RowSelector>(call, memory.selector, tile.first_query, blockIdx.x * kQueries,
+                                 op::minimum(queries() - tile.first_query, kQueries));
       } else {
         hide_invisible(tile, warp);
       }
@@ -198,16 +198,6 @@ struct IndexerWork {
       const int query = tile.first_query + own;
       share_out(op::maximum(call.key_counts.at(query), tile.first_column), tile.end_column,
                 [&](Int64 column) { *call.scores.address(query, column) = -infinity(); });
-    }
-  }
-
-  __forceinline__ void select_rows(Tile tile) const {
-    RowSelector::synchronize();
-#pragma unroll 1
-    for (int own = 0; own < kQueries && tile.first_query + own < queries(); ++own) {
-      RowSelector{memory.selector}.select(
-          selection_among_scores(call, tile.first_query + own, blockIdx.x * kQueries + own));
-      RowSelector::synchronize();
     }
   }
 };

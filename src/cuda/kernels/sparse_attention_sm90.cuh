@@ -3,16 +3,18 @@
 #pragma once
 
 #include "cuda/kernels/sparse_rows_sm90.cuh"
+#include "cuda/kernels/sparse_statistics.cuh"
 
 template <class Call>
 struct SparseAttentionWork {
   using Element = typename decltype(Call::q)::Element;
   static constexpr int kWidth = decltype(Call::q)::kWidth;
   static constexpr int kOwnColumns = decltype(Call::out)::kWidth / 2;
-  static constexpr int kSlots = 64;
+  static constexpr int kSlots = kGatheredRows;
 
+  using Tiles = HeadTiles<kWarpgroupRows, Call>;
   using QueryQueue = HeadQueue<kWarpgroupRows, kWidth, 1>;
-  using RowQueue = GatherQueue<kSlots, kWidth, 2>;
+  using RowQueue = GatherQueue<kWidth, 2>;
 
   /// What a thread of the first warpgroup sends to the same thread of the second.
   union Message {
@@ -40,17 +42,14 @@ struct SparseAttentionWork {
   TileQueue<0, 1> mailbox{0, shared_address(memory.barriers[2])};
 
   void initialize() const {
-    if (team_lane() == 0) {
-      mailbox.filled().initialize(kWarpgroupSize);
-      mailbox.emptied().initialize(kWarpgroupSize);
-    }
+    mailbox.initialize(kWarpgroupSize, kWarpgroupSize);
     q.initialize(kWarpgroupWarps);
     kv.initialize(2 * kWarpgroupWarps);
   }
 
   __forceinline__ void produce(int warp) {
-    gather_all_slots<kSlots>(
-        call, kv, warp,
+    gather_all_slots</*kStepsAhead=*/3>(
+        Tiles{call}, kv, warp,
         [&](Place heads) {
           q.start_loading(q_map, heads);
           q.publish();
@@ -69,7 +68,7 @@ struct SparseAttentionWork {
   template <bool kIsFirst>
   __forceinline__ void mix_tiles(int warp) {
     constexpr int kFirstColumn = kIsFirst ? 0 : kOwnColumns;
-    for_each_head_tile(call, [&](HeadTile tile) {
+    for_each_head_tile(Tiles{call}, [&](HeadTile tile) {
       float mixed[kOwnColumns / 2] = {};
       OnlineSoftmax softmax;
       Message message;
@@ -94,7 +93,7 @@ struct SparseAttentionWork {
 
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const int head = tile.own_head(warp, half);
+        const int head = own_head(tile, warp, half);
         store_row(mixed, half, message.content.normalizers[half],
                   call.out.address(tile.query, head, kFirstColumn), head < call.q.sizes[1]);
       }
@@ -107,6 +106,7 @@ struct SparseAttentionWork {
     kv.wait();
     float scores[kSlots / 2];
     start_products<Element, kWidth>(scores, q, 0, kv);
+    // Only now, since the fence in `kv.wait` would wait for its load.
     const FilledSlots<kSlots> filled(call, tile, slot);
     wait_for_wgmma<0>();
     hold_registers(scores);
@@ -122,22 +122,8 @@ struct SparseAttentionWork {
     for (int half = 0; half < 2; ++half) {
       message.content.shrink[half] = softmax.shrink[half];
       message.content.normalizers[half] =
-          is_last ? finish_row(tile, tile.own_head(warp, half), softmax, half) : 0;
+          is_last ? finish_row(call, tile.query, own_head(tile, warp, half), softmax, half) : 0;
     }
-  }
-
-  /// Stores a row's statistics, and returns what its sums are to be multiplied by.
-  __forceinline__ float finish_row(HeadTile tile, int head, const OnlineSoftmax& softmax, int half) const {
-    const float total = softmax.row_total(half);
-    const float largest = softmax.largest[half];
-    if (head >= call.q.sizes[1]) {
-      return 0;
-    }
-    if (threadIdx.x % 4 == 0) {
-      *call.lse.address(tile.query, head) = total == 0 ? infinity() : largest + __logf(total);
-      *call.max_logits.address(tile.query, head) = total == 0 ? -infinity() : largest;
-    }
-    return total == 0 ? 0 : normalizer(total + fast_exp2((call.sinks.at(head) - largest) * kLog2E));
   }
 
   __forceinline__ void send(const Message& message) {

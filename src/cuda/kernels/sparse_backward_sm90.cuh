@@ -1,35 +1,36 @@
-// The gradients of sparse attention on sm_90. Queries share too few keys for a product to sum over queries,
-// so that of `kv` takes three kernels:
+// The gradient of sparse attention's q, and the slots' terms of that of kv, on sm_90: see slot_terms.cuh.
 //
-// 1. `slot_gradients` gives that of q and, for each slot and head, the factors of the head's q and grad_out.
-// 2. `slot_terms` sums those over the heads, which gives each slot's term of the gradient.
-// 3. `add_terms` sums each key's terms, in the order of the slots.
-//
-// factors[queries, slots / 16, 2, heads / 16, 256] is kept as the fragments that the second kernel
-// multiplies. Its slots and heads are padded to 64. What lies beyond a query's last slot is never written,
-// and reaches only terms that are never read.
+// In a step the first warpgroup takes the weights, and the second their gradients and then those of the
+// scores. Each leaves its numbers in shared memory. Then each takes half of the columns of grad_q, and of the
+// terms. The next keys arrive while they work on the terms.
 #pragma once
 
+#include "cuda/kernels/slot_terms.cuh"
+#include "cuda/kernels/sparse_factors_sm90.cuh"
 #include "cuda/kernels/sparse_rows_sm90.cuh"
+#include "cuda/kernels/sparse_statistics.cuh"
 
-/// The first warpgroup takes the weights and the second their gradients. They trade those, and each sums half
-/// of the columns of grad_q. The first also has the columns that the values lack.
+/// Of the columns that the values lack, the first warpgroup has grad_q's, and the second the terms'.
 template <class Call>
 struct SlotGradientWork {
   using Element = typename decltype(Call::q)::Element;
   static constexpr int kWidth = decltype(Call::q)::kWidth;
   static constexpr int kValueWidth = decltype(Call::grad_out)::kWidth;
-  static constexpr int kSlots = 32;
+  static constexpr int kOwnColumns = kValueWidth / 2;
+  static constexpr bool kHasRest = kWidth > kValueWidth;
+  static constexpr int kSlots = kGatheredRows;
 
+  using Tiles = HeadTiles<kWarpgroupRows, Call>;
   using QueryQueue = HeadQueue<kWarpgroupRows, kWidth, 1>;
   using GradientQueue = HeadQueue<kWarpgroupRows, kValueWidth, 1>;
-  using RowQueue = GatherQueue<kSlots, kWidth, 2>;
+  using RowQueue = GatherQueue<kWidth, 1>;
+  using Packed = UInt32[FactorTile::kPacked];
 
   struct Memory {
     char q[QueryQueue::kBytes];
     char grad_out[GradientQueue::kBytes];
     char kv[RowQueue::kBytes];
-    float4 traded[kSlots / 8][2 * kWarpgroupSize];
+    char factors[2][FactorTile::kBytes];
     char barriers[3][RowQueue::kBarrierBytes];
   };
 
@@ -40,16 +41,18 @@ struct SlotGradientWork {
   QueryQueue q{{shared_address(memory.q), shared_address(memory.barriers[0])}};
   GradientQueue grad_out{{shared_address(memory.grad_out), shared_address(memory.barriers[1])}};
   RowQueue kv{{{shared_address(memory.kv), shared_address(memory.barriers[2])}}};
+  FactorTile weights{shared_address(memory.factors[0])};
+  FactorTile grad_products{shared_address(memory.factors[1])};
 
   void initialize() const {
-    q.initialize(kWarpgroupWarps);
-    grad_out.initialize(kWarpgroupWarps);
+    q.initialize(2 * kWarpgroupWarps);
+    grad_out.initialize(2 * kWarpgroupWarps);
     kv.initialize(2 * kWarpgroupWarps);
   }
 
   __forceinline__ void produce(int warp) {
-    gather_all_slots<kSlots>(
-        call, kv, warp,
+    gather_all_slots</*kStepsAhead=*/1>(
+        tiles_of_round<kWarpgroupRows>(call), kv, warp,
         [&](Place heads) {
           q.start_loading(q_map, heads);
           q.publish();
@@ -60,125 +63,192 @@ struct SlotGradientWork {
   }
 
   __forceinline__ void consume(int warp) {
+    const Tiles tiles = tiles_of_round<kWarpgroupRows>(call);
     if (warp < kWarpgroupWarps) {
-      for_each_head_tile(call, [&](HeadTile tile) { differentiate<true>(tile, q, warp); });
+      for_each_head_tile(tiles, [&](HeadTile tile) { differentiate<true>(tiles, tile, warp); });
     } else {
-      for_each_head_tile(call, [&](HeadTile tile) { differentiate<false>(tile, grad_out, warp); });
+      for_each_head_tile(tiles, [&](HeadTile tile) { differentiate<false>(tiles, tile, warp); });
     }
   }
 
-  template <bool kIsFirst, class Heads>
-  __forceinline__ void differentiate(HeadTile tile, Heads& heads, int warp) {
-    constexpr int kFirstColumn = kIsFirst ? 0 : kValueWidth / 2;
-    constexpr bool kHasRest = kIsFirst && kWidth > kValueWidth;
-    float offsets[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int head = op::minimum<int>(tile.own_head(warp, half), call.q.sizes[1] - 1);
-      offsets[half] = kIsFirst ? call.log_totals.at(tile.query, head) * kLog2E : mean_of(tile.query, head);
+  template <bool kIsFirst>
+  __forceinline__ void differentiate(const Tiles& tiles, HeadTile tile, int warp) {
+    constexpr int kFirstColumn = kIsFirst ? 0 : kOwnColumns;
+    RowStatistics rows[2];
+    if constexpr (kIsFirst) {
+      rows[0].log2_total = log2_total_of(call, tile.query, own_head(tile, warp, 0));
+      rows[1].log2_total = log2_total_of(call, tile.query, own_head(tile, warp, 1));
+    } else {
+      work_out_means(tile, warp, rows);
     }
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (!kIsFirst && threadIdx.x % 4 == 0 && tile.own_head(warp, half) < call.q.sizes[1]) {
-        *call.means.address(tile.query, tile.own_head(warp, half)) = offsets[half];
-      }
-    }
-    float grad_q[kValueWidth / 4] = {};
+    float grad_q[kOwnColumns / 2] = {};
     float rest[kPanelColumns / 2] = {};
-    heads.wait();
+    q.wait();
 
 #pragma unroll 1
     for (int slot = 0; slot < tile.slots; slot += kSlots) {
-      kv.wait();
-      float own[kSlots / 2];
-      start_products<Element, kIsFirst ? kWidth : kValueWidth>(own, heads, 0, kv);
-      const FilledSlots<kSlots> filled(call, tile, slot);
-      wait_for_wgmma<0>();
-      hold_registers(own);
-      if (slot + kSlots >= tile.slots) {
-        heads.release();
+      Packed gradients;
+      if constexpr (kIsFirst) {
+        weigh(tile, slot, rows, gradients);
+      } else {
+        differentiate_weights(tile, slot, rows, gradients);
       }
-#pragma unroll
-      for (int i = 0; i < kSlots / 2; ++i) {
-        own[i] = kIsFirst ? fast_exp2(fmaf(own[i], float(Call::kScale) * kLog2E, -offsets[half_of(i)]))
-                          : (own[i] - offsets[half_of(i)]) * float(Call::kScale);
-      }
-      filled.set_empty_to(0, own);
-
-      UInt32 weights[kSlots / 4];
-      UInt32 gradients[kSlots / 4];
-      pack_weights<Element>(own, weights);
-      multiply_by_partner(own, warp);
-      pack_weights<Element>(own, gradients);
       start_mixing<Element>(grad_q, gradients, kv, kFirstColumn);
-      if constexpr (kHasRest) {
+      if constexpr (kIsFirst && kHasRest) {
         start_mixing<Element>(rest, gradients, kv, kValueWidth);
       }
-      const int heads_tile = tile.first_head / kWarpRows + warp % kWarpgroupWarps;
-      store_factors(kIsFirst ? weights : gradients,
-                    call.factors.address(tile.query, slot / 16, kIsFirst, heads_tile));
       wait_for_wgmma<0>();
       hold_registers(grad_q);
-      if constexpr (kHasRest) {
+      if constexpr (kIsFirst && kHasRest) {
         hold_registers(rest);
       }
       kv.release();
+      work_out_terms<kIsFirst>(tiles, tile, slot + warp % kWarpgroupWarps * kWarpRows);
     }
+    q.release();
+    grad_out.release();
 
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int head = tile.own_head(warp, half);
+      const int head = own_head(tile, warp, half);
       Element* row = call.grad_q.address(tile.query, head);
       store_row(grad_q, half, 1, row + kFirstColumn, head < call.q.sizes[1]);
-      if constexpr (kHasRest) {
+      if constexpr (kIsFirst && kHasRest) {
         store_row(rest, half, 1, row + kValueWidth, head < call.q.sizes[1]);
       }
     }
   }
 
-  __forceinline__ float mean_of(int query, int head) const {
-    return dot_by_four_lanes<kValueWidth>(call.grad_out.address(query, head), call.out.address(query, head)) +
-           call.mean_offsets.at(query, head);
+  /// The sums have yet to start, so there are registers to load all of `out` at once.
+  __forceinline__ void work_out_means(HeadTile tile, int warp, RowStatistics (&rows)[2]) const {
+    using Chunk = Vector<UInt32, 4>;
+    constexpr int kChunkColumns = 8;
+    constexpr int kChunks = kValueWidth / kChunkColumns / 4;
+    const auto column_at = [](int i) { return (i * 4 + team_lane() % 4) * kChunkColumns; };
+    Chunk out[2][kChunks];
+#pragma unroll
+    for (int i = 0; i < 2 * kChunks; ++i) {
+      const int head = nearest_head(call, own_head(tile, warp, i / kChunks));
+      out[i / kChunks][i % kChunks] =
+          load_once<Chunk>(call.out.address(tile.query, head, column_at(i % kChunks)));
+    }
+    grad_out.wait();
+
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = own_head(tile, warp, half) - tile.first_head;
+      float sums[2] = {};
+#pragma unroll
+      for (int i = 0; i < kChunks; ++i) {
+        const int place = column_at(i) / kPanelColumns * GradientQueue::kPanelBytes + row * kTileRowBytes +
+                          (column_at(i) % kPanelColumns / kChunkColumns ^ row % 8) * sizeof(Chunk);
+        const Chunk given = Chunk::load(reinterpret_cast<const UInt32*>(memory.grad_out + place));
+#pragma unroll
+        for (int j = 0; j < kChunkColumns; ++j) {
+          sums[j % 2] = fmaf(unpack<Element>(given.elements, j), unpack<Element>(out[half][i].elements, j),
+                             sums[j % 2]);
+        }
+      }
+      const float product = reduce_threads<4>(sums[0] + sums[1], [](float a, float b) { return a + b; });
+      rows[half].mean = finish_mean(call, tile.query, own_head(tile, warp, half), product);
+    }
   }
 
-  /// The partner is the same thread of the other warpgroup.
-  __forceinline__ void multiply_by_partner(float (&own)[kSlots / 2], int warp) const {
-    const auto meet = [&] {
-      asm volatile("bar.sync %0, %1;" ::"r"(1 + warp % kWarpgroupWarps), "n"(2 * kWarpSize) : "memory");
-    };
-    meet();
+  /// Returns which slots are filled. It finds that out while the products run.
+  template <int kDepth, class Heads>
+  __forceinline__ FilledSlots<kSlots> multiply(float (&products)[kSlots / 2], const Heads& heads,
+                                               HeadTile tile, int slot) const {
+    heads.wait();
+    kv.wait();
+    start_products<Element, kDepth>(products, heads, 0, kv);
+    const FilledSlots<kSlots> filled(call, tile, slot);
+    wait_for_wgmma<0>();
+    hold_registers(products);
+    return filled;
+  }
+
+  __forceinline__ void weigh(HeadTile tile, int slot, const RowStatistics (&rows)[2],
+                             Packed& gradients) const {
+    const Turns turns{0};
+    float own[kSlots / 2];
+    const FilledSlots<kSlots> filled = multiply<kWidth>(own, q, tile, slot);
 #pragma unroll
-    for (int i = 0; i < kSlots / 2; i += 4) {
-      memory.traded[i / 4][threadIdx.x] = {own[i], own[i + 1], own[i + 2], own[i + 3]};
+    for (int i = 0; i < kSlots / 2; ++i) {
+      own[i] = rows[half_of(i)].weight_of(own[i], Call::kScale);
     }
-    meet();
+    filled.set_empty_to(0, own);
+    Packed packed;
+    pack_weights<Element>(own, packed);
+
+    turns.wait();  // For the last step's terms.
+    weights.store(packed);
+    turns.pass();
+    grad_out.wait();
+    turns.wait();
+    grad_products.load(gradients);
+  }
+
+  __forceinline__ void differentiate_weights(HeadTile tile, int slot, const RowStatistics (&rows)[2],
+                                             Packed& gradients) const {
+    const Turns turns{1};
+    turns.pass();
+    float own[kSlots / 2];
+    const FilledSlots<kSlots> filled = multiply<kValueWidth>(own, grad_out, tile, slot);
 #pragma unroll
-    for (int i = 0; i < kSlots / 2; i += 4) {
-      const float4 other = memory.traded[i / 4][threadIdx.x ^ kWarpgroupSize];
-      own[i] *= other.x;
-      own[i + 1] *= other.y;
-      own[i + 2] *= other.z;
-      own[i + 3] *= other.w;
+    for (int i = 0; i < kSlots / 2; ++i) {
+      own[i] = (own[i] - rows[half_of(i)].mean) * float(Call::kScale);
+    }
+    filled.set_empty_to(0, own);
+
+    turns.wait();
+    Packed packed;
+    weights.load(packed);
+#pragma unroll
+    for (int i = 0; i < kSlots / 2; ++i) {
+      own[i] *= unpack<Element>(packed, i);
+    }
+    pack_weights<Element>(own, gradients);
+    grad_products.store(gradients);
+    turns.pass();
+  }
+
+  /// The second warpgroup starts later, so that one stores while the other multiplies.
+  template <bool kIsFirst>
+  __forceinline__ void work_out_terms(const Tiles& tiles, HeadTile tile, int first_slot) const {
+    constexpr bool kHasRoom = !(kIsFirst && kHasRest) && kOwnColumns % (2 * kPanelColumns) == 0;
+    constexpr int kColumns = kHasRoom ? 2 * kPanelColumns : kPanelColumns;
+    constexpr int kFirstColumn = kIsFirst ? 0 : kOwnColumns;
+    if constexpr (!kIsFirst) {
+      Turns{1}.wait();
+    }
+#pragma unroll
+    for (int column = kFirstColumn; column < kFirstColumn + kOwnColumns; column += kColumns) {
+      work_out_columns<kColumns>(tiles, tile, first_slot, column);
+    }
+    if constexpr (!kIsFirst && kHasRest) {
+      work_out_columns<kPanelColumns>(tiles, tile, first_slot, kValueWidth);
     }
   }
 
-  /// Transposed, so that the rows are slots.
-  __forceinline__ void store_factors(const UInt32 (&packed)[kSlots / 4], Element* first) const {
-    const auto transposed = [&](int i) {
-      UInt32 result = 0;
-      asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(result) : "r"(packed[i]));
-      return result;
-    };
-#pragma unroll
-    for (int i = 0; i < kSlots / 4; i += 4) {
-      auto* fragments =
-          reinterpret_cast<uint4*>(first + (call.factors.address(0, i / 4) - call.factors.data));
-      fragments[team_lane()] = {transposed(i), transposed(i + 2), transposed(i + 1), transposed(i + 3)};
+  template <int kColumns>
+  __forceinline__ void work_out_columns(const Tiles& tiles, HeadTile tile, int first_slot, int column) const {
+    float terms[kColumns / 2];
+    begin_wgmma();
+    grad_products.start_terms<Element>(terms, q, column, /*adds=*/false);
+    if (column < kValueWidth) {
+      weights.start_terms<Element>(terms, grad_out, column, /*adds=*/true);
     }
+    commit_wgmma();
+    if (column == 0) {
+      Turns{0}.pass();
+    }
+    wait_for_wgmma<0>();
+    hold_registers(terms);
+    store_terms(tiles, tile, first_slot, column, terms);
   }
 };
 
 template <class Call>
-__forceinline__ void slot_gradients(const Call& call, HeadsMap q, HeadsMap grad_out) {
+__forceinline__ void slot_gradients_on_warpgroups(const Call& call, HeadsMap q, HeadsMap grad_out) {
   run_roles<2>(SlotGradientWork<Call>{call, q, grad_out});
 }

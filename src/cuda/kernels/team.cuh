@@ -20,6 +20,17 @@ T team_sum(T value) {
   return reduce_threads<kWarpSize>(value, [](T a, T b) { return a + b; });
 }
 
+/// Over this member and those before it.
+template <class T>
+__forceinline__ T sum_up_to_lane(T value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const T earlier = __shfl_up_sync(kWholeWarp, value, distance);
+    value += team_lane() >= distance ? earlier : 0;
+  }
+  return value;
+}
+
 /// term(0) + ... + term(count - 1), by one member.
 template <class Total, class Term>
 Total own_sum(Int64 count, Term term) {

@@ -74,15 +74,6 @@ struct Selector {
     return __reduce_max_sync(kWholeWarp, exchange(__reduce_max_sync(kWholeWarp, value)));
   }
 
-  static __forceinline__ UInt32 sum_up_to_lane(UInt32 value) {
-#pragma unroll
-    for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      const UInt32 earlier = __shfl_up_sync(kWholeWarp, value, distance);
-      value += team_lane() >= distance ? earlier : 0;
-    }
-    return value;
-  }
-
   template <class Visit>
   static __forceinline__ void for_each_key(const Selection<T>& row, Visit visit) {
 #pragma unroll 4
@@ -138,7 +129,7 @@ struct Selector {
       memory.histogram[top - i] = 0;
       own += counts[i];
     }
-    const auto up_to_lane = static_cast<int>(sum_up_to_lane(own));
+    const int up_to_lane = sum_up_to_lane(own);
     int above =
         count_over_warps(__shfl_sync(kWholeWarp, up_to_lane, kWarpSize - 1)).before + up_to_lane - own;
 #pragma unroll
@@ -173,7 +164,7 @@ struct Selector {
     constexpr int kRun = 8;
     constexpr int kShare = 32;
     constexpr int kSmallestSample = 1024;
-    constexpr float kDeviations = 3.5F;
+    constexpr float kDeviations = 5;  // One row that fails takes as long as a thousand that do not.
     const auto length = static_cast<int>(row.length);
     const int stretch = 1 + (length - 1) / clamp(length / kShare, kSmallestSample, kCapacity);  // In runs.
     const int runs = length / kRun / stretch;

@@ -11,9 +11,8 @@ namespace {
 
 constexpr int64_t kSpanTokens = 32;
 
-/// The row at which each segment starts. Prefix sums that fall, or pass the last token, are a fault.
-Value row_starts_of(const Value& token_starts, const Expr& tokens, int64_t ratio) {
-  const Value ends = ir::checked_index(token_starts, tokens + 1);
+/// The row at which each segment starts. Prefix sums that fall are a fault.
+Value row_starts_of(const Value& ends, const Expr& tokens, int64_t ratio) {
   const Value starts = ir::reindex(ends, ends.shape(), {max(coordinates_of(ends.shape())[0] - 1, 0)});
   return ir::scan(ReduceOp::Sum, ir::checked_index(ends - starts, tokens + 1) / ir::iota(ratio), 0);
 }
@@ -31,11 +30,13 @@ struct Compressor {
       fail("expected kv[tokens, coff * channels] and a static ape[ratio, coff * channels], with coff 1 or 2");
     }
     Sizes& sizes = call.sizes();
-    const Value token_starts = flattened(call.value("cu_seqlens"));
-    sizes.require_at_most(1, token_starts.size(0));
+    const Value bounds = flattened(call.value("cu_seqlens"));
+    sizes.require_at_most(1, bounds.size(0));
+    const Value token_starts = ir::checked_index(bounds, kv.size(0) + 1);
     inputs = {{"kv", kv},
               {"score", ir::convert(sizes.conform(call.value("score"), kv.shape()), kv.dtype())},
               {"ape", ir::convert(sizes.conform(ape, {ratio(), kv.size(1)}), compute_type(kv.dtype()))},
+              {"bounds", bounds},  // For a back end's kernel that works out the starts itself.
               {"token_starts", token_starts},
               {"row_starts", row_starts_of(token_starts, kv.size(0), ratio())}};
   }
@@ -78,13 +79,13 @@ Value compress(const Call& call) {
 }
 
 /// The gradient of `ape` is summed in parts, as [outer, inner]: short sums, which unroll.
-Shape part_counts(const Value& ape, const Expr& rows) {
-  // As many sums as a large GPU's threads hold in registers.
-  constexpr int64_t kSums = int64_t{132} * 512 * 32;
+Shape part_counts(const Compressor& compressor, const Expr& rows) {
+  // As many sums as a large GPU's threads hold in registers. Fewer threads fit where a window is short.
+  const int64_t sums = int64_t{132} * (compressor.ratio() * compressor.overlap <= 96 ? 384 : 512) * 32;
   constexpr int64_t kLongestSum = 64;
-  const int64_t parts =
-      std::clamp<int64_t>(std::min(kSums / element_count(ape.shape()).offset(), range_of(rows).upper), 1,
-                          kLongestSum * kLongestSum);
+  const int64_t parts = std::clamp<int64_t>(
+      std::min(sums / element_count(compressor.ape.shape()).offset(), range_of(rows).upper), 1,
+      kLongestSum * kLongestSum);
   const int64_t outer = (parts + kLongestSum - 1) / kLongestSum;
   return {outer, parts / outer};
 }
@@ -97,7 +98,7 @@ std::vector<Value> compress_backward(const Call& call) {
   const Value grad_out = call.sizes().conform(given, {given.size(0), compressor.channels()});
   compressor.inputs.push_back({"grad_out", ir::convert(grad_out, kv.dtype())});
 
-  const Shape parts = part_counts(compressor.ape, grad_out.size(0));
+  const Shape parts = part_counts(compressor, grad_out.size(0));
   const Shape ape_shape{compressor.ratio(), kv.size(1)};
   ir::RoutineCall routine = compressor.routine("compress_backward", element_count(parts));
   routine.items = routine.items + ceil_div(kv.size(0), kSpanTokens);

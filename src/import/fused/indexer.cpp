@@ -102,11 +102,8 @@ class Indexer {
   }
 
   Value scores() const {
-    constexpr int64_t kPieceColumns = 256;
-    ir::RoutineCall call =
-        routine("indexer_scores", queries() * ceil_div(columns(), kPieceColumns), columns());
+    ir::RoutineCall call = in_pieces(routine("indexer_scores", 0, columns()), queries(), columns());
     call.results = {{"scores", number_type(), {queries(), columns()}}};
-    call.options = {{"kPieceColumns", kPieceColumns}};
     return ir::call_routine(call, scoring_inputs()).front();
   }
 
@@ -146,28 +143,33 @@ class Indexer {
   }
 
   Value scores_of(const Value& keys) const {
-    ir::RoutineCall call = routine("indexer_slot_scores", element_count(keys.shape()), keys.size(1));
+    ir::RoutineCall call =
+        in_pieces(routine("indexer_slot_scores", 0, keys.size(1)), queries(), keys.size(1));
     call.results = {{"scores", number_type(), keys.shape()}};
     return ir::call_routine(call, {{"q", q_}, {"k", k_}, {"w", w_}, {"keys", keys}}).front();
   }
 
   /// Of q, k and w, given those of `scores_of(keys)`.
   std::vector<Value> gradients(const Value& keys, const Value& grad_scores) const {
+    // Both routines get them all, so that a back end can make one kernel of the two.
+    const auto [starts, slots] = invert(keys, k_.size(0));
+    const std::vector<ir::RoutineInput> inputs{{"q", q_},
+                                               {"k", k_},
+                                               {"w", w_},
+                                               {"keys", keys},
+                                               {"slot_counts", slot_counts_of(keys)},
+                                               {"starts", starts},
+                                               {"slots", slots},
+                                               {"grad_scores", grad_scores}};
+
     ir::RoutineCall by_query =
         routine("indexer_query_gradients", element_count(w_.shape()), 2 * keys.size(1));
     by_query.results = {{"grad_q", q_.dtype(), q_.shape()}, {"grad_w", number_type(), w_.shape()}};
-    const std::vector<Value> of_queries = ir::call_routine(
-        by_query, {{"q", q_}, {"k", k_}, {"w", w_}, {"grad_scores", grad_scores}, {"keys", keys}});
+    const std::vector<Value> of_queries = ir::call_routine(by_query, inputs);
 
-    const auto [starts, slots] = invert(keys, k_.size(0));
     ir::RoutineCall by_key = routine("indexer_key_gradients", k_.size(0), 2 * keys.size(1));
     by_key.results = {{"grad_k", k_.dtype(), k_.shape()}};
-    const std::vector<Value> of_keys = ir::call_routine(by_key, {{"q", q_},
-                                                                 {"k", k_},
-                                                                 {"w", w_},
-                                                                 {"grad_scores", grad_scores},
-                                                                 {"starts", starts},
-                                                                 {"slots", slots}});
+    const std::vector<Value> of_keys = ir::call_routine(by_key, inputs);
 
     return {ir::reshape(of_queries[0], given_q_.shape()), ir::reshape(of_keys[0], given_k_.shape()),
             ir::convert(batched(of_queries[1] * call_.real("sm_scale")), call_.value("w").dtype())};

@@ -1,6 +1,7 @@
 #include "import/fused/slots.h"
 
 #include "base/error.h"
+#include "import/aten/layers.h"
 #include "import/fused/groups.h"
 
 namespace castiron::aten {
@@ -38,6 +39,18 @@ Value is_filled(const Value& indices, const Value& lengths, const Value& count) 
 
 Value keys_or_none(const Value& filled, const Value& keys) {
   return ir::cast(where(filled, keys, constant_like(keys, -1)), DType::Int32);
+}
+
+Value slot_counts_of(const Value& keys) {
+  const Value ends = where(is_negative(keys), ir::iota(0), positions_along(keys.shape(), 1) + 1);
+  return without_axis(ir::reduce(ReduceOp::Maximum, ir::cast(ends, DType::Int32), {1}), 1);
+}
+
+ir::RoutineCall in_pieces(ir::RoutineCall call, const Expr& queries, const Expr& columns) {
+  constexpr int64_t kPieceColumns = 256;
+  call.items = queries * ceil_div(columns, kPieceColumns);
+  call.options.push_back({"kPieceColumns", kPieceColumns});
+  return call;
 }
 
 // A stable counting sort. The slots are cut into chunks, which are counted side by side.

@@ -21,6 +21,12 @@ Value is_filled(const Value& indices, const Value& lengths, const Value& count);
 /// As int32: `keys` where `filled`, and -1 elsewhere.
 Value keys_or_none(const Value& filled, const Value& keys);
 
+/// For keys[queries, slots], as int32: how many slots each query has up to its last that is filled.
+Value slot_counts_of(const Value& keys);
+
+/// `call`, with the items of codegen/routines/head_sums.h.
+ir::RoutineCall in_pieces(ir::RoutineCall call, const Expr& queries, const Expr& columns);
+
 /// For each key, the slots that hold it, in order. This is how a gradient is summed without atomics.
 struct InverseIndex {
   Value starts;  ///< Key `i` has `slots[starts[i]]` up to `slots[starts[i + 1]]`.

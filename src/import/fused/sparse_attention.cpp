@@ -23,8 +23,6 @@ class SparseAttention {
     const Value lengths =
         call.has("topk_length") ? sizes.conform(call.value("topk_length"), {q_.size(0)}) : Value();
     keys_ = keys_or_none(is_filled(indices, lengths, ir::iota(kv_.size(0))), indices);
-    const Value ends = where(is_negative(keys_), ir::iota(0), positions_along(keys_.shape(), 1) + 1);
-    slot_counts_ = without_axis(ir::reduce(ReduceOp::Maximum, ir::cast(ends, DType::Int32), {1}), 1);
   }
 
   std::vector<Value> forward() const {
@@ -33,8 +31,11 @@ class SparseAttention {
     call.results = {{"out", q_.dtype(), splice(rows(), 2, 0, {value_width})},
                     {"lse", number_type(), rows()},
                     {"max_logits", number_type(), rows()}};
-    return ir::call_routine(
-        call, {{"q", q_}, {"kv", kv_}, {"keys", keys_}, {"slot_counts", slot_counts_}, {"sinks", sinks()}});
+    return ir::call_routine(call, {{"q", q_},
+                                   {"kv", kv_},
+                                   {"keys", keys_},
+                                   {"slot_counts", slot_counts_of(keys_)},
+                                   {"sinks", sinks()}});
   }
 
   std::vector<Value> backward() const {
@@ -52,36 +53,41 @@ class SparseAttention {
       // The weights of `lse` leave out the sink, and so are larger than those of `out`.
       mean_offsets = unless_empty(-argument("grad_lse", rows(), number_type()) * exp(log_totals - lse));
     }
-    const auto inputs_with = [&](std::vector<ir::RoutineInput> inputs) {
-      inputs.insert(
-          inputs.end(),
-          {{"q", q_}, {"kv", kv_}, {"keys", keys_}, {"grad_out", grad_out}, {"log_totals", log_totals}});
-      return inputs;
-    };
+    // Both routines get them all, so that a back end can make one kernel of the two.
+    const auto [starts, slots] = invert(keys_, kv_.size(0));
+    std::vector<ir::RoutineInput> inputs{{"q", q_},
+                                         {"kv", kv_},
+                                         {"keys", keys_},
+                                         {"slot_counts", slot_counts_of(keys_)},
+                                         {"starts", starts},
+                                         {"slots", slots},
+                                         {"out", argument("out", out_shape, q_.dtype())},
+                                         {"grad_out", grad_out},
+                                         {"log_totals", log_totals},
+                                         {"mean_offsets", mean_offsets}};
 
     ir::RoutineCall by_query =
         routine("sparse_attention_query_gradients", element_count(rows()), 2 * q_.size(2) + value_width);
     by_query.results = {{"grad_q", q_.dtype(), q_.shape()}, {"means", number_type(), rows()}};
-    const Value out = argument("out", out_shape, q_.dtype());
-    const std::vector<Value> of_queries = ir::call_routine(
-        by_query, inputs_with({{"slot_counts", slot_counts_}, {"out", out}, {"mean_offsets", mean_offsets}}));
+    const std::vector<Value> of_queries = ir::call_routine(by_query, inputs);
     const Value& means = of_queries[1];
 
-    const auto [starts, slots] = invert(keys_, kv_.size(0));
     ir::RoutineCall by_key =
         routine("sparse_attention_key_gradients", kv_.size(0), 2 * (q_.size(2) + value_width));
     by_key.results = {{"grad_kv", kv_.dtype(), kv_.shape()}};
-    const Value grad_kv =
-        ir::call_routine(by_key, inputs_with({{"means", means}, {"starts", starts}, {"slots", slots}}))
-            .front();
+    inputs.push_back({"means", means});
+    const Value grad_kv = ir::call_routine(by_key, inputs).front();
 
-    const Value of_sinks = unless_empty(sigmoid(sinks() - lse) * (mean_offsets - means));
-    return {of_queries[0], grad_kv, sum_along(of_sinks, 0)};
+    const Value grad_sinks = call_.has("attn_sink")
+                                 ? sum_along(unless_empty(sigmoid(sinks() - lse) * (mean_offsets - means)), 0)
+                                 : ir::constant(0.0, number_type(), {q_.size(1)});
+    return {of_queries[0], grad_kv, grad_sinks};
   }
 
   /// The weight of each slot, as a share of its query's over all heads.
   Value indexer_target() const {
-    ir::RoutineCall call = routine("sparse_attention_weights", element_count(keys_.shape()), q_.size(2));
+    ir::RoutineCall call =
+        in_pieces(routine("sparse_attention_weights", 0, q_.size(2)), q_.size(0), keys_.size(1));
     call.results = {{"weights", number_type(), keys_.shape()}};
     const Value lse = argument("lse", rows(), number_type());
     const Value weights =
@@ -123,7 +129,6 @@ class SparseAttention {
   Value q_;
   Value kv_;
   Value keys_;
-  Value slot_counts_;  ///< Up to each query's last filled slot.
 };
 
 }  // namespace

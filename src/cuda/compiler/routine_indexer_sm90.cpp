@@ -35,7 +35,7 @@ KernelFrame indexer_frame(RoutineText& routine, int capacity, const Expr& piece_
 
 }  // namespace
 
-std::optional<KernelFrame> indexer_scores_kernel(RoutineText& routine) {
+std::optional<KernelFrame> indexer_scores_on_warpgroups(RoutineText& routine) {
   constexpr int kTilesPerBlock = 4;
   constexpr int kFewestSteps = 4;
   constexpr int kMostSteps = 64;
@@ -50,7 +50,7 @@ std::optional<KernelFrame> indexer_scores_kernel(RoutineText& routine) {
   return indexer_frame(routine, 0, piece_columns, query_tiles(routine) * ceil_div(columns, piece_columns));
 }
 
-std::optional<KernelFrame> indexer_select_kernel(RoutineText& routine) {
+std::optional<KernelFrame> indexer_select_on_warpgroups(RoutineText& routine) {
   constexpr int kMostCapacity = 5888;  // What the queries and keys leave of shared memory.
   if (!fits(routine)) {
     return std::nullopt;
