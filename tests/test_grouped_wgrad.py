@@ -73,6 +73,22 @@ def test_the_kernel_expands_as_dequantize_does(
     torch.testing.assert_close(actual.cpu().double(), expected, rtol=1e-5, atol=1e-3, equal_nan=True)
 
 
+@pytest.mark.parametrize("format", ["mxfp8", "mxfp4"])
+def test_scales_of_nan_and_missing_ones_harm_only_their_experts(default_target: Target, format: str) -> None:
+    a, b, offsets = on_target(default_target, small_integers())
+    b[ENDS[1], 5] = torch.nan  # the only token of expert 2
+    with calling(default_target):
+        a, b = (
+            ops.quantize(a, format, dim=1, offsets=offsets),
+            ops.quantize(b, format, dim=0, offsets=offsets),
+        )
+        b = dataclasses.replace(b, scales=b.scales[:13])  # the last expert's end at 15
+        actual = ops.grouped_wgrad(a, b, offsets).cpu()
+    expected = exact(a.dequantize(), b.dequantize(), offsets)
+    assert expected.isnan().sum((1, 2)).tolist() == [0, 0, M, 0, 0, M * N]
+    torch.testing.assert_close(actual.double(), expected, rtol=0, atol=0, equal_nan=True)
+
+
 def test_outputs(target: Target) -> None:
     a, b, offsets = on_target(target, small_integers())
     expected = exact(a, b, offsets).float()

@@ -7,6 +7,7 @@ namespace castiron::ir {
 namespace {
 
 constexpr std::string_view kFirstRound = "sum_bands";
+constexpr int64_t kBandRows = 16;
 constexpr int64_t kPieceColumns = 32;
 
 Value sum_rows(std::string_view name, const RoutineCall::Result& result, const Value& summed,
@@ -14,7 +15,7 @@ Value sum_rows(std::string_view name, const RoutineCall::Result& result, const V
   return call_routine({.header = "group_sums.h",
                        .name = std::string(name),
                        .results = {result},
-                       .options = {{"band_rows", int64_t{kBandRows}}, {"piece_columns", kPieceColumns}},
+                       .options = {{"band_rows", kBandRows}, {"piece_columns", kPieceColumns}},
                        .items = result.shape[0] * ceil_div(result.shape[1], kPieceColumns),
                        .operations = element_count(summed.shape())},
                       inputs)[0];

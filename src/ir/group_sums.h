@@ -8,8 +8,6 @@
 
 namespace castiron::ir {
 
-constexpr int kBandRows = 16;
-
 /// x[rows, n] gives [groups, n]. `ends` is as GroupedMatmul wants it.
 Value sum_groups_of_rows(const Value& x, const Value& ends);
 

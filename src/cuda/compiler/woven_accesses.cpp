@@ -40,7 +40,8 @@ std::vector<Woven> woven_accesses(const Body& body, int lanes) {
   std::vector<int> candidates;
   for (int id = 0; id < std::ssize(body.instructions); ++id) {
     const Instruction& access = body.instructions[id];
-    if (is_plain_access(body, access) && coefficient_of(access.index, kLane) != 1) {
+    if (is_plain_access(body, access) && access.variables[kLane] &&
+        coefficient_of(access.index, kLane) != 1) {
       candidates.push_back(id);
     }
   }
