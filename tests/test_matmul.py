@@ -61,6 +61,10 @@ def test_sizes_that_fit_no_tile(target, dtype):
     check(target, products, tuple(randn(*shape, dtype=dtype) for shape in shapes))
 
 
+def test_one_row_keeps_its_digits_over_a_long_sum(cpu_target):
+    check(cpu_target, nn.Linear(20_000, 256), torch.rand(1, 20_000))
+
+
 def test_batches_and_operand_layouts(target):
     def products(a, b, shared):
         return (

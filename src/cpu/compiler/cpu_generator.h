@@ -12,6 +12,9 @@ Generator make_generator(const std::string& architecture);
 /// Loops, scatters, scans and sorts. All are plain loops, which the system compiler vectorises and the
 /// runtime shares among threads.
 GeneratedStep generate_loop(const Group& group, const Schedule& schedule);
+GeneratedStep generate_column_reduction(const Group& group, const Schedule& schedule);
+/// What a reduction keeps its running result in.
+DType total_type(const Instruction& reduce);
 
 /// As in kernels/convolution.h.
 constexpr int64_t kTileFilters = 16;

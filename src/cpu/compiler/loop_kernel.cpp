@@ -1,6 +1,6 @@
 #include "base/error.h"
 #include "codegen/body_printer.h"
-#include "codegen/loop_nest.h"
+#include "codegen/loop_accesses.h"
 #include "codegen/row_operation.h"
 #include "cpu/compiler/cpu_generator.h"
 
@@ -52,9 +52,7 @@ class LoopPrinter {
 
   std::string reduction(int id, const std::string& columns) {
     const Instruction& reduce = printer_.at(id);
-    // PyTorch sums in a cascade. Summing in double is at least as accurate, however long the row.
-    const bool sums_floats = reduce.reduction == ir::ReduceOp::Sum && is_float(reduce.dtype);
-    const DType total = sums_floats ? DType::Float64 : reduce.dtype;
+    const DType total = total_type(reduce);
     return printer_.definition(
         id,
         fmt::format("reduce_row({}, {}, [](auto a, auto b) {{ return op::{}(a, b); }}, [&](Index column) {{\n"
@@ -79,7 +77,15 @@ const Index last = op::minimum<Index>(first + {piece_columns}, {columns});
 
 }  // namespace
 
+DType total_type(const Instruction& reduce) {
+  // PyTorch sums in a cascade. Summing in double is at least as accurate, however long the row.
+  return reduce.reduction == ir::ReduceOp::Sum && is_float(reduce.dtype) ? DType::Float64 : reduce.dtype;
+}
+
 GeneratedStep generate_loop(const Group& group, const Schedule& schedule) {
+  if (reduces_columns(group, schedule)) {
+    return generate_column_reduction(group, schedule);
+  }
   if (is_row_operation(group)) {
     RowOperation operation(group, schedule);
     const std::string statements = "const Index row = item;\n" + operation.statements();

@@ -77,6 +77,19 @@ std::optional<Primitive> choose_batched_primitive(const MatmulProblem& problem, 
   }
 }
 
+/// Their vector lanes keep many partial sums, so they need no blocks, which would halve their speed. oneDNN's
+/// x86 GEMM treats one row so, but its other kernels keep a single running sum.
+bool runs_as_dot_products(const MatmulProblem& problem, const dnnl::engine& engine) {
+#ifdef __x86_64__
+  constexpr bool kIsX86 = true;
+#else
+  constexpr bool kIsX86 = false;
+#endif
+  return kIsX86 && problem.batch == 1 && problem.a.rows == 1 && problem.b.row_major &&
+         std::string_view(choose_primitive(problem, 1, /*accumulates=*/false, engine).impl_info_str())
+             .starts_with("gemm:jit");
+}
+
 }  // namespace
 
 Product::Product(const MatmulProblem& problem, bool accumulates, const dnnl::stream& stream)
@@ -129,7 +142,8 @@ Matmul::Matmul(const MatmulProblem& problem, const LoadedCode& code, const dnnl:
     return;
   }
   const int64_t length = problem.a.columns;
-  const bool is_blocked = problem.a.dtype == DType::Float32 && length > kBlockLength;
+  const bool is_blocked = problem.a.dtype == DType::Float32 && length > kBlockLength &&
+                          !runs_as_dot_products(problem, stream.get_engine());
   head_length_ = is_blocked ? (length - 1) % kBlockLength + 1 : length;
 
   MatmulProblem part = problem;

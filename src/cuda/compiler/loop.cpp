@@ -3,15 +3,9 @@
 #include <algorithm>
 
 #include "ir/index_analysis.h"
-#include "ir/typical_step.h"
 
 namespace castiron::cuda {
 namespace {
-
-std::vector<Instruction> one_element(const Group& group, const LoopNest& nest, const Schedule& schedule) {
-  const Point point = nest.point(group, Expr::variable(kRow, nest.rows), lane_column(nest.columns, 1));
-  return lower_group(group, schedule, point).instructions;
-}
 
 // A loop too small to fill the GPU takes as long as one of its threads does.
 int lanes_for_latency(const Group& group, const LoopNest& nest, const Schedule& schedule) {
@@ -39,7 +33,7 @@ int most_lanes(const Group& group, const LoopNest& nest, const std::vector<Instr
   }
   // A warp's loads adjoin only if each is one vector. A reduction has runs to make up for fewer lanes.
   const bool reduces_wide_rows = group.rows && std::ranges::any_of(loads, [](const Instruction& load) {
-                                   return load.variables[kChunk] && size_of(load.dtype) > 2;
+                                   return varies_along_row(load) && size_of(load.dtype) > 2;
                                  });
   int lanes = size_of(group.value.dtype()) <= 2 && !reduces_wide_rows ? kMostLanes : kMostLanes / 2;
 
@@ -81,17 +75,6 @@ int choose_runs(const LoopNest& nest, int lanes, const std::vector<Instruction>&
 }
 
 }  // namespace
-
-std::vector<Instruction> loads_of(const Group& group, const LoopNest& nest, const Schedule& schedule) {
-  std::vector<Instruction> loads = one_element(group, nest, schedule);
-  std::erase_if(loads, [](const Instruction& each) { return each.kind != Instruction::Kind::Load; });
-  return loads;
-}
-
-bool is_transposed(const Instruction& load, const Schedule& schedule) {
-  return ir::typical_step(load.index, kRow, schedule.typical_sizes) == 1 &&
-         ir::typical_step(load.index, kChunk, schedule.typical_sizes) > 1;
-}
 
 Loop::Loop(Body& body, const Group& group, const Schedule& schedule)
     : nest(choose_loop_nest(group, schedule)),

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "codegen/loop_nest.h"
+#include "codegen/loop_accesses.h"
 #include "cuda/compiler/cuda_generator.h"
 #include "cuda/compiler/kernel_text.h"
 
@@ -19,12 +19,6 @@ constexpr int kBlockThreads = 128;
 constexpr int kMostRowThreads = 512;
 constexpr int kMostLanes = 8;
 constexpr int64_t kManyRows = 6 * kMultiprocessors;
-
-/// What one element of the group loads from memory, at column kChunk of row kRow.
-std::vector<Instruction> loads_of(const Group& group, const LoopNest& nest, const Schedule& schedule);
-
-/// Whether neighbours in memory lie in neighbouring rows, while those of a row are far apart.
-bool is_transposed(const Instruction& load, const Schedule& schedule);
 
 /// A group, lowered for threads that each take a chunk of a row.
 struct Loop {
@@ -54,9 +48,7 @@ void write_elementwise(KernelFrame& frame, BodyPrinter& printer, const Loop& loo
 /// reads it again for each pass.
 void write_reduction(KernelFrame& frame, BodyPrinter& printer, const Loop& loop, const Schedule& schedule);
 
-/// Whether the group gives one value for each row, and its rows are columns in memory.
-bool reduces_columns(const Group& group, const Schedule& schedule);
-/// Each thread's lanes are then neighbouring rows.
+/// For a group that `reduces_columns`. Each thread's lanes are neighbouring rows.
 GeneratedStep generate_column_reduction(const Group& group, const Schedule& schedule);
 
 }  // namespace castiron::cuda

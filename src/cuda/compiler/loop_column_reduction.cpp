@@ -2,7 +2,6 @@
 #include <bit>
 
 #include "base/error.h"
-#include "base/switches.h"
 #include "cuda/compiler/loop.h"
 
 namespace castiron::cuda {
@@ -34,13 +33,6 @@ Block choose_block(int64_t chunks, int chunk_bytes, int64_t length) {
 int64_t length_to_plan_for(const Expr& length, const Schedule& schedule) {
   constexpr int64_t kFairLength = 256;
   return std::max(evaluate(length, schedule.typical_sizes), std::min(range_of(length).upper, kFairLength));
-}
-
-// The last of the axes that pick a row, since lanes must not straddle its end.
-Expr innermost_size(const Group& group) {
-  const auto axes = std::span(group.value.shape()).first(group.rows->rank);
-  const auto found = std::find_if(axes.rbegin(), axes.rend(), [](const Expr& size) { return size != 1; });
-  return found != axes.rend() ? *found : 1;
 }
 
 // Threads beyond the end repeat the last chunk, because all must take part in the exchanges.
@@ -75,32 +67,16 @@ std::string reduction(BodyPrinter& printer, ChunkPrinter chunk, int id, const Bl
       fmt::arg("combine", ir::name_of(reduce.reduction)));
 }
 
-std::vector<Instruction> loads_along_row(const Group& group, const LoopNest& nest, const Schedule& schedule) {
-  std::vector<Instruction> loads = loads_of(group, nest, schedule);
-  std::erase_if(loads, [](const Instruction& load) { return !load.variables[kChunk]; });
-  return loads;
-}
-
 }  // namespace
-
-bool reduces_columns(const Group& group, const Schedule& schedule) {
-  if (!group.rows || element_count(std::span(group.value.shape()).subspan(group.rows->rank)) != 1 ||
-      !enabled("column-reductions")) {
-    return false;
-  }
-  const std::vector<Instruction> loads = loads_along_row(group, choose_loop_nest(group, schedule), schedule);
-  const auto transposed =
-      std::ranges::count_if(loads, [&](const Instruction& load) { return is_transposed(load, schedule); });
-  return transposed > 0 && 2 * transposed >= std::ssize(loads);
-}
 
 GeneratedStep generate_column_reduction(const Group& group, const Schedule& schedule) {
   constexpr int64_t kMostLoadedElements = 32;  // Of a step.
   const LoopNest nest = choose_loop_nest(group, schedule);
-  const std::vector<Instruction> loads = loads_along_row(group, nest, schedule);
+  std::vector<Instruction> loads = loads_of(group, nest, schedule);
+  std::erase_if(loads, std::not_fn(varies_along_row));
   const int element_bytes =
       size_of(std::ranges::max(loads, {}, [](const Instruction& load) { return size_of(load.dtype); }).dtype);
-  int lanes = lanes_for(innermost_size(group), std::min(kTensorAlignment / element_bytes, kMostLanes));
+  int lanes = lanes_for(neighbouring_rows(group), std::min(kTensorAlignment / element_bytes, kMostLanes));
   while (lanes > 1 && std::ssize(loads) * lanes > kMostLoadedElements) {
     lanes /= 2;
   }
