@@ -11,8 +11,8 @@
 #include "base/switches.h"
 #include "ir/index_analysis.h"
 #include "ir/routine.h"
-#include "ir/typical_step.h"
 #include "plan/access.h"
+#include "plan/node_order.h"
 #include "plan/recomputation.h"
 
 namespace castiron {
@@ -29,19 +29,6 @@ struct Request {
 
   bool operator==(const Request&) const = default;
 };
-
-// Puts each view right after its base, so that a copy of it can be made before the base is overwritten.
-std::vector<Value> with_views_early(const std::vector<Value>& nodes) {
-  std::unordered_map<const ir::Node*, std::vector<Value>> views;
-  for (const Value& node : nodes) {
-    views[ir::base_of(node).node()].push_back(node);  // A base is its own first view.
-  }
-  std::vector<Value> reordered;
-  for (const Value& node : nodes) {
-    std::ranges::copy(views[node.node()], std::back_inserter(reordered));
-  }
-  return reordered;
-}
 
 // Whether the node runs on a kernel that takes the ops after it as an epilogue.
 bool takes_epilogue(const Value& node) {
@@ -66,30 +53,6 @@ std::optional<Request> first_of_pair(const Value& matmul, const std::vector<Requ
     }
   }
   return std::nullopt;
-}
-
-// The results that each run of a routine gives, under the one that comes first in `nodes`.
-std::map<Value, std::vector<Value>> runs_of_routines(const std::vector<Value>& nodes) {
-  std::map<std::vector<Value>, std::vector<std::vector<Value>>> runs_by_inputs;
-  for (const Value& node : nodes) {
-    if (node.as<ir::Routine>() == nullptr) {
-      continue;
-    }
-    auto& runs = runs_by_inputs[node->inputs];
-    const auto run = std::ranges::find_if(runs, [&](const std::vector<Value>& results) {
-      return ir::call_of(results.front()) == ir::call_of(node) &&
-             std::ranges::none_of(results, [&](const Value& result) { return result->op == node->op; });
-    });
-    (run != runs.end() ? *run : runs.emplace_back()).push_back(node);
-  }
-
-  std::map<Value, std::vector<Value>> by_first;
-  for (const auto& [inputs, runs] : runs_by_inputs) {
-    for (const std::vector<Value>& run : runs) {
-      by_first.emplace(run.front(), run);
-    }
-  }
-  return by_first;
 }
 
 class Fuser {
@@ -236,28 +199,9 @@ class Fuser {
     });
   }
 
-  // Whether a norm or softmax would read a large view against the grain. A transpose of its own is far
-  // faster.
-  bool crosses_rows(const Value& node, const Request& request) const {
-    constexpr int64_t kFewestElements = 1 << 20;
-    constexpr int64_t kShortestStep = 32;
-    const Group& group = groups_[request.group];
-    const auto* view = node.as<ir::Reindex>();
-    if (view == nullptr || !group.rows || group.rows->rank != group.value.rank() - 1 ||
-        group.value.size(-1) == 1 ||
-        evaluate(element_count(node.input(0).shape()), sizes_) < kFewestElements) {
-      return false;
-    }
-    const Expr stored = flatten(request.index, node.shape());
-    const Expr read = substitute_variables(flatten(view->index, node.input(0).shape()), request.index);
-    const int column = group.rows->rank;
-    return ir::typical_step(stored, column, sizes_) == 1 &&
-           ir::typical_step(read, column, sizes_) >= kShortestStep &&
-           ir::typical_step(read, column - 1, sizes_) == 1;
-  }
-
   bool can_inline(const Value& node, const std::vector<Request>& requests) const {
-    if (outlives_its_source(node, requests) || (requests.size() == 1 && crosses_rows(node, requests[0]))) {
+    if (outlives_its_source(node, requests) ||
+        (requests.size() == 1 && crosses_rows(node, requests[0].index, groups_[requests[0].group], sizes_))) {
       return false;
     }
     if (ir::is_free(node)) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/index_analysis.h"
+#include "ir/typical_step.h"
 
 namespace castiron {
 namespace {
@@ -88,6 +89,23 @@ std::unordered_set<const ir::Node*> cheap_nodes(const std::vector<ir::Value>& no
     }
   }
   return cheap;
+}
+
+bool crosses_rows(const ir::Value& node, const Shape& index, const Group& group,
+                  std::span<const int64_t> sizes) {
+  constexpr int64_t kFewestElements = 1 << 20;
+  constexpr int64_t kShortestStep = 32;
+  const auto* view = node.as<ir::Reindex>();
+  if (view == nullptr || !group.rows || group.rows->rank != group.value.rank() - 1 ||
+      group.value.size(-1) == 1 || evaluate(element_count(node.input(0).shape()), sizes) < kFewestElements) {
+    return false;
+  }
+  const Expr stored = flatten(index, node.shape());
+  const Expr read = substitute_variables(flatten(view->index, node.input(0).shape()), index);
+  const int column = group.rows->rank;
+  return ir::typical_step(stored, column, sizes) == 1 &&
+         ir::typical_step(read, column, sizes) >= kShortestStep &&
+         ir::typical_step(read, column - 1, sizes) == 1;
 }
 
 bool is_tiny(const Shape& domain, size_t copies) {

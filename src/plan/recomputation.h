@@ -1,10 +1,11 @@
 // When computing a value again costs less than storing it and reading it back.
 #pragma once
 
+#include <span>
 #include <unordered_set>
 #include <vector>
 
-#include "ir/graph.h"
+#include "plan/group.h"
 
 namespace castiron {
 
@@ -19,6 +20,11 @@ bool has_many_short_rows(const ir::Value& reduce);
 
 /// Of `nodes`, which are sorted, those that take only a few loads and simple ops all the way back to memory.
 std::unordered_set<const ir::Node*> cheap_nodes(const std::vector<ir::Value>& nodes);
+
+/// Whether `group` is a norm or softmax that, at `index`, would read a large view against the grain. A
+/// transpose of its own is far faster.
+bool crosses_rows(const ir::Value& node, const Shape& index, const Group& group,
+                  std::span<const int64_t> sizes);
 
 /// Whether `copies` evaluations at each point of `domain` cost less than launching a kernel.
 bool is_tiny(const Shape& domain, size_t copies);
