@@ -28,8 +28,8 @@ REPEATS = 5
 
 def seconds(call: Callable[[], object], repeats: int = REPEATS) -> str:
     times = [milliseconds_a_call(call, 1) / 1e3 for _ in range(repeats)]
-    spread = f" ({min(times):.2f} to {max(times):.2f})" if repeats > 1 else ""
-    return f"{statistics.median(times):.2f}{spread}"
+    spread = f" ({min(times):.3f} to {max(times):.3f})" if repeats > 1 else ""
+    return f"{statistics.median(times):.3f}{spread}"
 
 
 def row(*cells: object) -> None:
