@@ -43,6 +43,10 @@ target_include_directories(castiron_options SYSTEM INTERFACE ${DLPACK_INCLUDE_DI
 target_compile_options(castiron_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
                                                   -fno-semantic-interposition)
 target_link_libraries(castiron_options INTERFACE fmt::fmt nlohmann_json::nlohmann_json)
+if(fmt_VERSION VERSION_GREATER_EQUAL 12)
+  # Without this, <fmt/core.h> no longer has fmt::format.
+  target_compile_definitions(castiron_options INTERFACE FMT_DEPRECATED_HEAVY_CORE)
+endif()
 
 # Adds every .cpp file under the given folders, so that a new file needs no edit here.
 function(castiron_sources target)

@@ -1,6 +1,6 @@
 #include "base/limits.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "runtime/frame.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "runtime/inputs.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstring>

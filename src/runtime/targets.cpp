@@ -1,6 +1,6 @@
 #include "runtime/targets.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <charconv>

@@ -1,6 +1,6 @@
 #include "runtime/tensors.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <utility>

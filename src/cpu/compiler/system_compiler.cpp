@@ -1,6 +1,6 @@
 // Runs the system's C++ compiler. No shell is involved, and no text of the user's reaches it.
 #include <fcntl.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <gnu/libc-version.h>
 #include <spawn.h>
 #include <sys/wait.h>

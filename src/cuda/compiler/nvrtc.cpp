@@ -1,6 +1,6 @@
 // Compiles kernels with NVRTC, which is opened on demand so that CPU users do not need it.
 #include <dlfcn.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nvrtc.h>
 
 #include <charconv>
