@@ -18,13 +18,14 @@ if [ ! -d "$AARCH64_ROOT" ]; then
   apt_get update
   apt_get install --yes --download-only --no-install-recommends \
     libcli11-dev libdlpack-dev libdnnl-dev libfmt-dev libgtest-dev libxxhash-dev libzip-dev nlohmann-json3-dev
+  rm "$build"/apt/archives/libc6-dev_*.deb # The cross compiler has its own headers, and the two would be mixed.
   for package in "$build"/apt/archives/*.deb; do
     dpkg-deb --extract "$package" "$AARCH64_ROOT.partial"
   done
   mv "$AARCH64_ROOT.partial" "$AARCH64_ROOT"
 fi
 
-# Without optimisation the build takes half as long.
+# Optimising makes the build slower and the tests quicker.
 cmake -S . -B "$build" -G Ninja --toolchain cmake/aarch64.cmake -DPython_EXECUTABLE="$PWD/.venv/bin/python" \
   -DCMAKE_BUILD_TYPE="${BUILD_TYPE:-None}" -DCASTIRON_PYTHON=OFF -DCASTIRON_CUDA=OFF -DCASTIRON_TESTS=ON
 cmake --build "$build" --parallel "$1"

@@ -51,6 +51,8 @@ class Environment:
             self._borrow(_dependencies(installed, requirement.extras), seen)
 
     def _can_use(self, installed: metadata.Distribution) -> bool:
+        if any(metadata.distributions(name=installed.name, path=[str(self.packages)])):
+            return False  # Python 3.11 brings its own setuptools, and the two would be mixed.
         is_same_python = self.packages.parent.name == f"python3.{sys.version_info.minor}"
         return is_same_python or "-none-" in (installed.read_text("WHEEL") or "")
 
