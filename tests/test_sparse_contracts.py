@@ -255,6 +255,23 @@ def test_the_gradients_of_keys_are_summed_in_bounded_memory(hopper):
     assert compiled.report().memory.example_scratch_bytes < 4 * q.nbytes
 
 
+@pytest.mark.parametrize("wants_grad_q", [True, False])
+def test_compiled_gradients_are_the_eager_ones_on_a_gpu(gpu_target, wants_grad_q):
+    """The rounds fill `grad_q` in place, here in scratch memory, and whether or not it is wanted."""
+
+    def model(q, kv, indices, sinks):
+        out, lse = ops.sparse_attention(q, kv, indices, attn_sink=sinks, return_lse=True)
+        grad_q, grad_kv, _ = CASTIRON.sparse_attention_backward(
+            q, None, q, kv, indices, None, sinks, out, lse, 0.1
+        )
+        return grad_q.flip(0) if wants_grad_q else out, grad_kv
+
+    tensors = [tensor.detach() for tensor in sparse.operands(300, width=128, slots=400)[:4]]
+    arguments = tuple(on_target(gpu_target, tensors))
+    with calling(gpu_target):
+        assert_same_bits(build(gpu_target, model, arguments)(*arguments), model(*arguments))
+
+
 def test_the_example_trains_and_runs_as_an_engine(default_target):
     if not default_target.can_run:
         pytest.skip("no GPU")
