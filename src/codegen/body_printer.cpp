@@ -110,6 +110,13 @@ std::string BodyPrinter::call(const Instruction& instruction) const {
     return fmt::format("op::{}<{}, {}>({})", name, storage_type(instruction.dtype),
                        storage_type(at(instruction.operands[0]).dtype), operands);
   }
+  // An epilogue has a shorter way to do this than to divide.
+  if (instruction.op == ir::ScalarOp::Div && is_float(instruction.dtype)) {
+    const Instruction& dividend = at(instruction.operands[0]);
+    if (dividend.kind == Kind::Constant && dividend.constant == ir::Scalar(1.0)) {
+      return fmt::format("op::inverse(t{})", instruction.operands[1]);
+    }
+  }
   const bool divides = instruction.op == ir::ScalarOp::Div || instruction.op == ir::ScalarOp::Fmod;
   const bool can_fault =
       instruction.op == ir::ScalarOp::CheckIndex || (divides && !is_float(instruction.dtype));

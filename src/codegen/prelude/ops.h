@@ -171,6 +171,11 @@ T maximum(T a, T b) {
 }
 
 template <class T>
+T inverse(T x) {
+  return 1 / x;
+}
+
+template <class T>
 T normal_cdf(T x) {
   constexpr auto kSqrtOfHalf = T(0.70710678118654752);
   return (1 + erf(x * kSqrtOfHalf)) / 2;

@@ -59,10 +59,8 @@ class ReductionWriter {
     if (typical_rows_ >= kManyRows && row_threads_ >= kWarp && share * row_threads_ <= kMostRowThreads) {
       return static_cast<int>(share);
     }
-    if (row_threads_ <= kWarp) {
-      return kBlockThreads / row_threads_;
-    }
-    return typical_rows_ >= kManyRows ? std::max(2 * kBlockThreads / row_threads_, 1) : 1;
+    return row_threads_ <= kWarp || typical_rows_ >= kManyRows ? std::max(kBlockThreads / row_threads_, 1)
+                                                               : 1;
   }
 
   std::string row_values() {

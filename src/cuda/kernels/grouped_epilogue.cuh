@@ -41,16 +41,6 @@ auto cast(T x) {
   }
 }
 
-template <class... Operands>
-auto div(Operands... operands) {
-  return op::div(operands...);
-}
-
-/// A sigmoid's inverse takes a subnormal number for zero.
-inline float div(float a, float b) {
-  return a == 1 ? inverse(b) : approximate::div(a, b);
-}
-
 }  // namespace grouped_math
 
 /// For an epilogue. A strip has only 64 bytes of a row, which DRAM serves slowly, so this also brings the

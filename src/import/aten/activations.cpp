@@ -132,7 +132,7 @@ void define_activations(Operators& ops) {
   });
   ops.unary({"hardsigmoid"}, Float, [](const Value& x) { return clamp(x + 3, 0, 6) / 6; });
   ops.unary({"hardswish"}, Float, [](const Value& x) { return x * clamp(x + 3, 0, 6) / 6; });
-  ops.unary({"silu"}, Float, [](const Value& x) { return x / (1 + exp(-x)); });
+  ops.unary({"silu"}, Float, [](const Value& x) { return x * sigmoid(x); });
   ops.unary({"mish"}, Float, [](const Value& x) { return x * tanh(log1p(exp(x))); });
   ops.unary({"gelu"}, Float, gelu_as_asked);
   ops.unary({"softplus"}, Float, softplus);
