@@ -116,3 +116,12 @@ def test_factories(target: Target) -> None:
         }
 
     check(target, model, torch.randn(2, 3))
+
+
+@pytest.mark.parametrize(("release", "beyond_range"), [("2.12.1", torch.nan), ("2.13.0+cu130", 448.0)])
+def test_a_cast_to_float8_follows_the_release(cpu_target, monkeypatch, release, beyond_range):
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion(release))
+    x = torch.tensor([1000, -torch.inf, torch.nan, 440, -1.5])
+    compiled = build(cpu_target, lambda x: x.to(torch.float8_e4m3fn).float(), x)
+    expected = torch.tensor([beyond_range, -beyond_range, torch.nan, 448, -1.5])
+    torch.testing.assert_close(compiled(x), expected, rtol=0, atol=0, equal_nan=True)

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "import/aten/data_dependent.h"
 #include "import/call_structure.h"
+#include "import/float8_casts.h"
 #include "import/host_calls.h"
 #include "import/input_layout.h"
 #include "import/lower.h"
@@ -248,6 +249,7 @@ ImportedProgram import_program(std::string_view graph_json, const ImportOptions&
 
   ImportedProgram imported = Importer(program, options).run();
   imported.signature.call_structure = std::move(call_structure);
+  imported.graph = with_float8_casts_of_release(imported.graph, graph_json);
   if (options.autocast) {
     imported.graph = with_mixed_precision(imported.graph, *options.autocast);
   }
