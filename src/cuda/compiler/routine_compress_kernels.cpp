@@ -37,7 +37,7 @@ bool finds_starts(const ir::Value& result) {
 std::optional<KernelFrame> compress_frame(RoutineText& routine,
                                           const std::function<Expr(int64_t)>& parts_for) {
   constexpr int kCrewsOfOneWarp = 4;
-  constexpr int kSharedBytesOfThread = 128;
+  constexpr int kBiasBytesOfThread = 128;
   const ir::Value& result = routine.operand(routine.call().results.front().name);
   if (!fits(result)) {
     return std::nullopt;
@@ -48,7 +48,7 @@ std::optional<KernelFrame> compress_frame(RoutineText& routine,
   frame.header = "compress.cuh";
   frame.threads = static_cast<int>(slices) * crews * kWarpThreads;
   frame.blocks_at_once = std::max(kThreadsAtOnce / frame.threads, 1);
-  frame.shared_bytes = frame.threads * kSharedBytesOfThread;
+  frame.shared_bytes = frame.threads * kBiasBytesOfThread;
   const int64_t tiles = channels_of(result) / kTileWidth;
   const Expr parts = parts_for(std::max<int64_t>(kMultiprocessors * frame.blocks_at_once * crews / tiles, 1));
   const std::string call =

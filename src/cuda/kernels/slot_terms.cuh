@@ -34,7 +34,7 @@ __forceinline__ void store_terms(const Tiles& tiles, HeadTile tile, int first_sl
     if (slot < tile.slots) {
 #pragma unroll
       for (int i = 0; i < kCount; i += kTermColumns / 2) {
-        store_once(row + 2 * i, uint4{pair(i), pair(i + 4), pair(i + 8), pair(i + 12)});
+        store_once(row + 2 * i, {pair(i), pair(i + 4), pair(i + 8), pair(i + 12)});
       }
     }
   }
