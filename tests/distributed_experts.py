@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 
 import torch
 import torch.distributed as dist
@@ -34,8 +35,10 @@ def main() -> None:
         mean: Tensor = parameter.grad / 2
         assert torch.equal(replicated.get_parameter(name).grad, mean)
         assert torch.equal(sharded.get_parameter(name).grad.full_tensor(), mean)
-    print("the gradients match")
-    dist.destroy_process_group()
+    print("the gradients match", flush=True)
+    dist.barrier()
+    # The device mesh keeps gloo's threads alive, and one that frees a tensor while Python shuts down aborts.
+    os._exit(0)
 
 
 if __name__ == "__main__":
