@@ -27,8 +27,7 @@ int64_t aligned_elements(const Value& x) {
 }
 
 Value pad_to_multiple(const Value& x, int axis, int64_t multiple) {
-  return ir::pad(x, axis, 0, ceil_div(x.size(axis), multiple) * multiple - x.size(axis),
-                 ir::constant(0.0, x.dtype()));
+  return ir::pad(x, axis, 0, padding_to(x.size(axis), multiple), ir::constant(0.0, x.dtype()));
 }
 
 // A copy whose rows start at aligned addresses.

@@ -38,10 +38,6 @@ Value reduced_sum(const Value& matmul) {
   return ir::convert(ir::reshape(ir::reduce(ir::ReduceOp::Sum, terms, {3}), matmul.shape()), matmul.dtype());
 }
 
-Expr padding_to(const Expr& size, int64_t multiple) {
-  return ceil_div(size, multiple) * multiple - size;
-}
-
 // `matrices` with rows that are contiguous, aligned, apart and padded.
 Value with_whole_rows(const Value& matrices) {
   const Expr& length = matrices.size(2);

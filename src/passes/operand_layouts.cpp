@@ -17,4 +17,8 @@ bool has_aligned_rows(const ir::Value& operand) {
          std::all_of(view->strides.begin(), view->strides.end() - 1, is_aligned);
 }
 
+Expr padding_to(const Expr& size, int64_t multiple) {
+  return ceil_div(size, multiple) * multiple - size;
+}
+
 }  // namespace castiron
